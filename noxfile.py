@@ -1,0 +1,140 @@
+"""Every job in the repository. Bare `nox` runs the CPU, then each ecosystem whose hardware is here, then the report."""
+
+import hashlib
+import os
+import platform
+import re
+import shlex
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.5.1"
+nox.options.default_venv_backend = "uv"
+nox.options.reuse_venv = "yes"
+
+PYTHON = Path(".python-version").read_text().strip()
+
+HAS_NVIDIA = shutil.which("nvidia-smi") is not None
+HAS_APPLE = (platform.system(), platform.machine()) == ("Darwin", "arm64")
+HAS_GPU = HAS_NVIDIA or HAS_APPLE or any(Path("/dev/dri").glob("renderD*"))
+HAS_TPU = any(  # Google's PCI vendor number, on a processing accelerator or an unassigned class
+    (device / "vendor").read_text().strip() == "0x1ae0" and (device / "class").read_text()[:4] in ("0x12", "0xff")
+    for device in Path("/sys/bus/pci/devices").glob("*")
+)
+
+
+@dataclass(frozen=True)
+class Ecosystem:
+    backend: str
+    present: bool  # whether this machine has its hardware
+
+    @property
+    def folder(self) -> Path:
+        return Path("shared") if self.backend == "numpy" else Path("packages", self.backend)
+
+    @property
+    def projects(self) -> list[str]:
+        return ["."] if self.backend == "numpy" else [".", str(self.folder)]
+
+
+ECOSYSTEMS = {
+    "cpu": Ecosystem("numpy", present=True),
+    "cuda": Ecosystem("torch-cuda", HAS_NVIDIA),
+    "mps": Ecosystem("torch-mps", HAS_APPLE),
+    "ort": Ecosystem("ort", HAS_NVIDIA),
+    "tpu": Ecosystem("jax-tpu", HAS_TPU),
+    "wgpu": Ecosystem("wgpu", HAS_GPU),
+}
+CORE = ECOSYSTEMS["cpu"]
+
+
+def install(session: nox.Session, ecosystem: Ecosystem, *extras: str) -> None:
+    """Sync the session's environment with a lock, unless it already is."""
+    lock = ecosystem.folder / "requirements.lock"
+    added = [*extras, *shlex.split(os.environ.get("KERNELMARK_WITH", ""))]
+    if ecosystem.backend == "jax-tpu" and HAS_TPU:  # libtpu is not on every mirror, so it can't be locked
+        added += [f"jax[tpu]=={version}" for version in re.findall(r"^jax==(\S+)", lock.read_text(), re.M)]
+    sources = [lock, *(Path(project, "pyproject.toml") for project in ecosystem.projects)]
+    state = hashlib.sha256(repr((added, Path.cwd(), [path.read_text() for path in sources])).encode()).hexdigest()
+    stamp = Path(session.virtualenv.location, "kernelmark.stamp")
+    session.env["PYTHONDONTWRITEBYTECODE"] = None  # or every worker would compile its framework again
+    if not stamp.exists() or stamp.read_text() != state:
+        stamp.unlink(missing_ok=True)
+        session.run_install("uv", "pip", "sync", "--quiet", "--require-hashes", str(lock), external=True)
+        session.install("--no-deps", *(f"--editable={project}" for project in ecosystem.projects))
+    if added:  # each time, since the user's own package may have changed
+        session.install(*added)
+    stamp.write_text(state)
+
+
+def device_session(name: str, ecosystem: Ecosystem) -> None:
+    def run(session: nox.Session) -> None:
+        install(session, ecosystem)
+        arguments = session.posargs
+        if not arguments or arguments[0] not in ("run", "ab", "tune", "list", "doctor", "compare", "report"):
+            arguments = ["run", *arguments]
+        session.run("kernelmark", *arguments, env={"KERNELMARK_BACKEND": ecosystem.backend})
+
+    run.__doc__ = f"Check and time the {ecosystem.backend} kernels. Options or a subcommand follow `--`."
+    nox.session(run, name=name, python=PYTHON, default=ecosystem.present)
+
+
+for name, ecosystem in ECOSYSTEMS.items():
+    device_session(name, ecosystem)
+
+
+@nox.session(python=PYTHON)
+def report(session: nox.Session) -> None:
+    """Merge the stored runs into reports/site."""
+    install(session, CORE)
+    session.run("kernelmark", "report", *session.posargs)
+
+
+@nox.session(python=PYTHON, default=False)
+@nox.parametrize("name", [nox.param(name, id=name) for name in ECOSYSTEMS])
+def tests(session: nox.Session, name: str) -> None:
+    """Test the shared code, and each package in its own environment."""
+    ecosystem = ECOSYSTEMS[name]
+    install(session, ecosystem)
+    folder = "tests" if ecosystem is CORE else str(ecosystem.folder / "tests")
+    session.run("pytest", "-q", "-n", "auto", "--maxprocesses=4", "-o", f"testpaths={folder}", *session.posargs)
+
+
+@nox.session(python=PYTHON, default=False)
+def lint(session: nox.Session) -> None:
+    """Run ruff on all code, and mypy and import-linter on the source."""
+    install(session, CORE)
+    sources = [str(path) for path in sorted(Path("packages").glob("*/src"))]
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    packages = [str(path) for source in sources for path in Path(source).glob("kernelmark_*")]
+    session.run("mypy", "shared/kernelmark", *packages, "benchmarks", "noxfile.py")
+    session.run("lint-imports", env={"PYTHONPATH": os.pathsep.join(sources)})
+
+
+@nox.session(python=PYTHON, default=False)
+def lock(session: nox.Session) -> None:
+    """Write the hash locks: all, or those of the sessions named. Other arguments, such as --upgrade, go to uv."""
+    options = [argument for argument in session.posargs if argument not in ECOSYSTEMS]
+    for name in [name for name in ECOSYSTEMS if name in session.posargs] or ECOSYSTEMS:
+        ecosystem = ECOSYSTEMS[name]
+        groups = ["--group=dev", "--extra=dask"] if ecosystem is CORE else ["--group=test"]
+        session.run(
+            *("uv", "pip", "compile", "--quiet", "--universal", "--generate-hashes", "--no-header", "--no-annotate"),
+            *(f"--python-version={PYTHON}", "--no-emit-package=kernelmark", *groups, *options),
+            *(str(Path(project, "pyproject.toml")) for project in ecosystem.projects),
+            f"--output-file={ecosystem.folder / 'requirements.lock'}",
+            external=True,
+        )
+
+
+@nox.session(python=PYTHON, default=False)
+def bench(session: nox.Session) -> None:
+    """Measure Kernelmark itself: all of benchmarks/, or the one named after `--`, with its options."""
+    name, *options = session.posargs or [""]
+    install(session, CORE, *(["optuna", "kernel-tuner"] if name == "search" else []))
+    for benchmark in [name] if name else ["verdicts", "ab", "checking", "kernels", "overhead", "report"]:
+        session.run("python", "-m", f"benchmarks.{benchmark}", *options)

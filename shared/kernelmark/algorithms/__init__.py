@@ -1,0 +1,1 @@
+"""Framework-neutral mathematics, written once for NumPy, torch, JAX and Triton."""

@@ -1,0 +1,143 @@
+"""The second extension point: a kernel. Ours, the peers' and the user's are all registered here."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from kernelmark.errors import UsageError
+
+if TYPE_CHECKING:
+    from kernelmark.backend import Backend, Call
+
+Config = dict[str, Any]
+# An axis lists its values, or computes them from `case`, `backend` or earlier axes, named as its parameters.
+Space = Mapping[str, Sequence[Any] | Callable[..., Iterable[Any]]]
+SetUp = TypeVar("SetUp", bound=Callable[..., Any])
+
+MAX_CONFIGS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a set-up returns when a bare function is not enough. Give either `call` or `bind`."""
+
+    call: Callable[..., Any] | None = None  # timed; takes the inputs
+    bind: Callable[..., Call] | None = None  # untimed; takes the inputs, and returns the timed call
+    arrange: Callable[..., Any] | None = None  # untimed; downloaded outputs -> the workload's layout
+    reset: Callable[[], None] | None = None  # untimed; restores the kernel's own state before a check
+    precision: str | None = None  # tf32, float16 or bfloat16, where arithmetic is coarser than the dtype
+    interpreted: bool = False  # checked, never timed
+    details: dict[str, Any] = field(default_factory=dict)  # stored with the row; read after the first check
+
+    def __post_init__(self) -> None:
+        if (self.call is None) == (self.bind is None):
+            raise TypeError("a Plan takes either call= or bind=")
+
+
+def call_by_name(function: Callable[..., Any], **offered: Any) -> Any:
+    """Call a function with those of the offered arguments that it names."""
+    parameters = inspect.signature(function).parameters
+    return function(**{name: value for name, value in offered.items() if name in parameters})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kernel:
+    name: str
+    workload: str
+    backend: str
+    set_up: Callable[..., Any]
+    space: Space
+    default: Callable[..., Config] | None
+    illegal: Callable[..., str | None] | None
+    known_fault: Callable[..., str | None] | None
+    baseline: bool
+
+    @property
+    def options(self) -> list[str]:
+        """The names that a configuration may set."""
+        parameters = list(inspect.signature(self.set_up).parameters.values())[1:]
+        named = [p.name for p in parameters if p.name != "backend" and p.kind is not p.VAR_KEYWORD]
+        return list(dict.fromkeys([*self.space, *named]))
+
+    def configs(self, case: Any, backend: Backend, pinned: Mapping[str, Sequence[Any]]) -> list[Config]:
+        """Every point of the space, legal or not, with the pinned axes replaced or added."""
+        configs: list[Config] = [{}]
+        for name, axis in {**self.space, **pinned}.items():
+            grown: list[Config] = []
+            for config in configs:
+                values = call_by_name(axis, case=case, backend=backend, **config) if callable(axis) else axis
+                grown += ({**config, name: value} for value in values)
+                if len(grown) > MAX_CONFIGS:
+                    raise UsageError(f"{self.name} has over {MAX_CONFIGS:,} configurations; pin an axis with --config")
+            configs = grown
+        return configs
+
+    def complete(self, case: Any, backend: Backend, chosen: Config) -> Config:
+        """Fill in what wasn't chosen: from `default`, else the set-up's own defaults, else an axis's first value."""
+        parameters = inspect.signature(self.set_up).parameters
+        config = {n: p.default for n, p in parameters.items() if n in self.space and p.default is not p.empty}
+        if self.default:
+            config |= call_by_name(self.default, case=case, backend=backend)
+        config |= chosen
+        for name, axis in self.space.items():
+            if name not in config:
+                values = call_by_name(axis, case=case, backend=backend, **config) if callable(axis) else axis
+                config[name] = next(iter(values))
+        return {name: config[name] for name in self.options if name in config}
+
+    def plan(self, case: Any, backend: Backend, config: Config) -> Plan:
+        extra = {"backend": backend} if "backend" in inspect.signature(self.set_up).parameters else {}
+        made = self.set_up(case, **extra, **config)
+        if not isinstance(made, Plan) and not callable(made):
+            raise TypeError(f"{self.name}(case) must return the function to time, not {type(made).__name__}")
+        return made if isinstance(made, Plan) else Plan(made)
+
+
+KERNELS: dict[tuple[str, str, str], Kernel] = {}  # by backend, workload and name
+
+
+def kernel(
+    workload: str,
+    *,
+    backend: str = "numpy",
+    name: str | None = None,
+    space: Space | None = None,
+    default: Callable[..., Config] | None = None,
+    illegal: Callable[..., str | None] | None = None,
+    known_fault: Callable[..., str | None] | None = None,
+    baseline: bool = False,
+) -> Callable[[SetUp], SetUp]:
+    """Register `set_up(case, **config)`, which returns the function to time, or a `Plan`.
+
+    The set-up also gets the open backend if it has a parameter named `backend`. The three hooks take any of
+    `case` and `backend` by name: `default` gives the configuration to use when none is chosen; `illegal`, which
+    may also take options, gives the reason why a configuration can't run; and `known_fault` gives the reason why
+    a conformance case is expected to come out wrong.
+    """
+    if not isinstance(workload, str):
+        raise TypeError('name the workload, as in @kernelmark.kernel("gram")')
+    for option, axis in (space or {}).items():
+        if not callable(axis) and (isinstance(axis, str) or not isinstance(axis, Iterable) or not len(axis)):
+            raise TypeError(f"space[{option!r}] must be a list of values, not {axis!r}")
+
+    def register(set_up: SetUp) -> SetUp:
+        key = (backend, workload, name or set_up.__name__)
+        if key in KERNELS:
+            raise ValueError(f"{workload} already has a kernel named {key[2]!r} on {backend}")
+        KERNELS[key] = Kernel(
+            name=key[2],
+            workload=workload,
+            backend=backend,
+            set_up=set_up,
+            space=space or {},
+            default=default,
+            illegal=illegal,
+            known_fault=known_fault,
+            baseline=baseline,
+        )
+        return set_up
+
+    return register

@@ -1,0 +1,150 @@
+"""`attention`: q, k, v → softmax(scale · q kᵀ under the mask) v.
+
+Query i stands at position p = length − q_len + i, so decoding is `q_len`=1. A row with no visible key gives zeros.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import prod, sqrt
+from typing import Any, Literal
+
+import numpy as np
+
+from kernelmark.backend import Array
+from kernelmark.workloads import attention_oracle, masks
+from kernelmark.workloads.attention_suites import SUITES
+from kernelmark.workloads.case import Case, empty_like
+from kernelmark.workloads.parameters import Derived, parameter, same_as
+from kernelmark.workloads.precision import Floats, error_limit
+from kernelmark.workloads.reference import Reference
+from kernelmark.workloads.tensor import Fill, Tensor, normal
+
+_WINDOW, _SPARSE = ("mask", "window"), ("mask", "block-sparse")
+_NEGATIVE_LOGIT = 20.0
+
+
+def _ending_in(last: float, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    values = normal(rng, shape)
+    values[:, -1] = last
+    return values
+
+
+def _rotary_table(wave: np.ufunc, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    positions, pairs = shape
+    return wave(np.arange(positions)[:, None] * 10_000.0 ** (-np.arange(pairs) / pairs))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attention(Case):
+    """q, k, v[, cos, sin] → softmax(scale · q kᵀ under the mask) v"""
+
+    workload = "attention"
+    suites = SUITES
+
+    batch: int = parameter(1, "sequences")
+    heads: int = parameter(4, "of q", always=True)
+    kv_heads: int = parameter(same_as("heads"), "of k and v; each serves a run of query heads")
+    q_len: int = parameter(256, "queries", always=True)
+    kv_len: int = parameter(256, "keys, the newest q_len included", always=True)
+    head_dim: int = parameter(64, "the width of q and k", always=True)
+    value_dim: int = parameter(same_as("head_dim"), "the width of v")
+    scale: float = parameter(Derived("1/√head_dim", lambda case: case.head_dim**-0.5), "of the logits")
+    mask: Literal["full", "causal", "window", "block-sparse"] = parameter("full", "which keys a query sees")
+    window: int = parameter(1024, "keys up to and including the query's own", when=_WINDOW)
+    lookahead: int = parameter(0, "keys after the query's own", least=0, when=_WINDOW)
+    block_size: int = parameter(64, "keys in a block", when=_SPARSE)
+    local_blocks: int = parameter(16, "latest blocks that are all visible", when=_SPARSE)
+    vert_stride: int = parameter(8, "one earlier block in this many is visible", when=_SPARSE)
+    layouts: int = parameter(8, "patterns that the heads take in turn", when=_SPARSE)
+    kv_lens: tuple[int, ...] | None = parameter(None, "each sequence's own kv_len, as in 3:2")
+    rotary: Literal["none", "half", "interleaved"] = parameter("none", "rotates q and the newest q_len keys")
+    capacity: int = parameter(same_as("kv_len"), "the length of a KV cache, for kernels that keep one")
+    logits: Literal["normal", "negative"] = parameter("normal", "negative ones expose weight on padded keys")
+    layout: Literal["contiguous", "transposed", "packed"] = parameter(
+        "contiguous", "(B, H, L, D), views of (B, L, H, D), or views of one QKV tensor"
+    )
+
+    def impossible(self) -> str | None:
+        shortest = min(self.kv_lens or [self.kv_len])
+        rules = {
+            f"heads={self.heads} must be a multiple of kv_heads={self.kv_heads}": self.heads % self.kv_heads,
+            f"kv_lens needs one length for each of batch={self.batch}": (
+                self.kv_lens and len(self.kv_lens) != self.batch
+            ),
+            f"kv_lens can't exceed kv_len={self.kv_len}": self.kv_lens and max(self.kv_lens) > self.kv_len,
+            f"capacity={self.capacity} can't hold kv_len={self.kv_len}": self.capacity < self.kv_len,
+            f"scale={self.scale} must be above 0": self.scale <= 0,
+            f"rotary needs an even head_dim, not {self.head_dim}": self.rotary != "none" and self.head_dim % 2,
+            f"rotary needs at least q_len={self.q_len} keys": self.rotary != "none" and shortest < self.q_len,
+        }
+        return next((rule for rule, broken in rules.items() if broken), None)
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        """The number of keys in each batch row."""
+        return self.kv_lens or (self.kv_len,) * self.batch
+
+    @property
+    def group(self) -> int:
+        """Query heads for each key head."""
+        return self.heads // self.kv_heads
+
+    def visible(self, head: Array, query: Array, key: Array, length: Array) -> Array:
+        """Whether a query sees a key. The arguments are integers of any framework, and broadcast."""
+        return masks.visible(self, head, length - self.q_len + query, key) & (key < length)
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return (self.batch, self.heads, self.q_len, self.value_dim)
+
+    def inputs(self, draw: int) -> tuple[Tensor, ...]:
+        fills: list[Fill] = [normal, normal, normal]
+        if self.logits == "negative":  # the last coordinate is the one that rotary turns least
+            offset = sqrt(_NEGATIVE_LOGIT / self.scale)
+            fills[:2] = partial(_ending_in, offset), partial(_ending_in, -offset)
+        if attention_oracle.sums_weights(self, draw):
+            fills[2] = partial(_ending_in, 1.0)
+        keys = (self.batch, self.kv_heads, self.kv_len)
+        table = (self.capacity, self.head_dim // 2)
+        return (
+            self.tensor("q", (self.batch, self.heads, self.q_len, self.head_dim), draw, fills[0]),
+            self.tensor("k", (*keys, self.head_dim), draw, fills[1]),
+            self.tensor("v", (*keys, self.value_dim), draw, fills[2]),
+            *(
+                self.tensor(wave.__name__, table, draw, partial(_rotary_table, wave))
+                for wave in (np.cos, np.sin)
+                if self.rotary != "none"
+            ),
+        )
+
+    def lay_out(self, arrays: Sequence[Array], xp: Any) -> tuple[Array, ...]:
+        views = []
+        widths = [array.shape[1] * array.shape[3] for array in arrays[:3]]
+        if self.layout == "packed":
+            packed = empty_like(arrays[0], (self.batch, max(self.q_len, self.kv_len), sum(widths)), xp)
+        for i, array in enumerate(arrays[:3]):
+            batch, heads, length, width = array.shape
+            if self.layout == "packed":
+                stored = packed[:, -length:, sum(widths[:i]) : sum(widths[: i + 1])]
+            else:
+                stored = empty_like(array, (batch, length, widths[i]), xp)
+            views.append(stored.reshape(batch, length, heads, width).swapaxes(1, 2))
+        return (*views, *arrays[3:])
+
+    def oracle(self, inputs: Sequence[Tensor]) -> list[Reference]:
+        return attention_oracle.references(self, inputs)
+
+    def limit(self, precision: str) -> float:
+        # A weight's relative error is its logit's absolute error, which grows with the logit.
+        size = self.scale * sqrt(self.head_dim) + (_NEGATIVE_LOGIT / 3 if self.logits == "negative" else 0)
+        return error_limit(precision, roundings=3 * max(1, size), terms=self.kv_len)
+
+    def flops(self) -> int:
+        """Visible pairs only."""
+        return 2 * masks.visible_pairs(self) * (self.head_dim + self.value_dim)
+
+    def bytes(self) -> int:
+        """Each key that is needed counts once for all the heads that share it."""
+        rows = prod(self.output_shape[:3]) + masks.needed_keys(self)
+        return rows * (self.head_dim + self.value_dim) * self.item_size

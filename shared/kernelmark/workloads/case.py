@@ -1,0 +1,122 @@
+"""A case is one workload with all of its parameters chosen."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import Field, dataclass, fields
+from math import prod
+from typing import Any, ClassVar, Self
+
+from kernelmark.backend import Array
+from kernelmark.errors import UsageError, unknown
+from kernelmark.workloads.parameters import Derived, parameter, parse, spell
+from kernelmark.workloads.precision import ITEM_SIZE, DType
+from kernelmark.workloads.reference import Reference
+from kernelmark.workloads.tensor import Fill, Tensor, normal
+
+Params = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case(ABC):
+    """A *draw* numbers the sets of inputs: all kernels share draw 0, and each later one is new to a process."""
+
+    workload: ClassVar[str]
+    suites: ClassVar[Mapping[str, Sequence[Params]]]
+
+    dtype: DType = parameter("float32", "of the inputs and the output", always=True)
+    seed: int = parameter(0, "of the inputs", least=0)
+
+    @classmethod
+    def parameters(cls) -> list[Field[Any]]:
+        """The workload's own parameters, then those that all share."""
+        return sorted(fields(cls), key=lambda f: f.name in ("dtype", "seed"))
+
+    @classmethod
+    def create(cls, params: Mapping[str, Any]) -> Self:
+        names = [f.name for f in cls.parameters()]
+        for name in params:
+            if name not in names:
+                raise unknown(f"{cls.workload} parameter", name, names)
+        return cls(**params)
+
+    def __post_init__(self) -> None:
+        for f in fields(self):
+            value = getattr(self, f.name)
+            if not isinstance(value, Derived):
+                value = parse(f.name, value, f.type, f.metadata["least"])
+            if isinstance(value, Derived) or not self._applies(f):
+                value = self._default(f)
+            object.__setattr__(self, f.name, value)
+        if problem := self.impossible():
+            raise UsageError(f"{self.workload}: {problem}")
+
+    def _applies(self, f: Field[Any]) -> bool:
+        when = f.metadata["when"]
+        return when is None or getattr(self, when[0]) == when[1]
+
+    def _default(self, f: Field[Any]) -> Any:
+        return f.default.compute(self) if isinstance(f.default, Derived) else f.default
+
+    @property
+    def params(self) -> Params:
+        """Every parameter that applies. With the workload, this is the case's identity."""
+        return {f.name: getattr(self, f.name) for f in self.parameters() if self._applies(f)}
+
+    @property
+    def name(self) -> str:
+        shown = [f.name for f in self.parameters() if f.metadata["always"] or getattr(self, f.name) != self._default(f)]
+        return ",".join(f"{name}={spell(getattr(self, name))}" for name in shown)
+
+    @property
+    def item_size(self) -> int:
+        return ITEM_SIZE[self.dtype]
+
+    def tensor(self, name: str, shape: tuple[int, ...], draw: int, fill: Fill = normal) -> Tensor:
+        return Tensor(name, shape, self.dtype, (self.seed, draw), fill)
+
+    def footprint(self) -> int:
+        """Host bytes to check a kernel: each array, its copies, and one of its matrices in float64."""
+        shapes = [*(tensor.shape for tensor in self.inputs(0)), self.output_shape]
+        return sum(10 * prod(shape) + 8 * prod(shape[-2:]) for shape in shapes)
+
+    def tokens(self) -> int | None:
+        """Where a workload's users count tokens a second, the tokens in one call."""
+        return None
+
+    def impossible(self) -> str | None:
+        """Why these parameters contradict each other, if they do."""
+        return None
+
+    @property
+    def contiguous(self) -> bool:
+        return getattr(self, "layout", "contiguous") == "contiguous"
+
+    def lay_out(self, arrays: Sequence[Array], xp: Any) -> tuple[Array, ...]:
+        """Uninitialised views like `arrays`, strided as a case that isn't `contiguous` asks."""
+        return tuple(arrays)
+
+    @property
+    @abstractmethod
+    def output_shape(self) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def inputs(self, draw: int) -> tuple[Tensor, ...]:
+        """The inputs, in the order that a kernel takes them. Nothing is allocated yet."""
+
+    @abstractmethod
+    def oracle(self, inputs: Sequence[Tensor]) -> list[Reference]: ...
+
+    @abstractmethod
+    def limit(self, precision: str) -> float:
+        """The relative error allowed. Raises `Unsupported` where a check at this precision would prove nothing."""
+
+    @abstractmethod
+    def flops(self) -> int: ...
+
+    @abstractmethod
+    def bytes(self) -> int:
+        """The least memory traffic: what must be read, and the output."""
+
+
+def empty_like(array: Array, shape: tuple[int, ...], xp: Any) -> Array:
+    return xp.empty(shape, dtype=array.dtype, device=array.device)

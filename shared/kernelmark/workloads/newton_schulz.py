@@ -1,0 +1,135 @@
+"""`newton-schulz`: Muon's orthogonalisation.
+
+X = g / (‖g‖_F + 1e-7); then, `steps` times, with A = XXᵀ: X ← aX + (bA + cA²)X.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from kernelmark.errors import Unsupported
+from kernelmark.workloads import matrix
+from kernelmark.workloads.case import Params
+from kernelmark.workloads.parameters import parameter
+from kernelmark.workloads.precision import Floats
+from kernelmark.workloads.reference import PROBES, Reference, by_matrix, probes, project
+from kernelmark.workloads.spectra import SINGULAR_VALUES, with_spectrum
+from kernelmark.workloads.tensor import Fill, Tensor, normal, zeros
+
+A, B, C = 3.4445, -4.7750, 2.0315
+EPSILON = 1e-7
+
+# The plain bfloat16 iteration's own error after five steps, at n=512.
+_BFLOAT16_ERROR = {"gaussian": 0.02, "harmonic": 0.03, "exponential": 0.13, "rank-8": 0.39, "zero": 0.0}
+
+
+def gain(eigenvalues: Floats, steps: int) -> Floats:
+    """The factor by which the iteration multiplies a singular value, given its square."""
+    total = np.ones_like(eigenvalues)
+    for _ in range(steps):
+        r = eigenvalues * total**2
+        total = total * (A + B * r + C * r**2)
+    return total
+
+
+def exactly(x: Floats, steps: int) -> Floats:
+    """The iteration on a normalised x, as a function of the eigenvalues of its smaller Gram matrix."""
+    if x.shape[0] > x.shape[1]:
+        return exactly(x.T, steps).T
+    eigenvalues, vectors = np.linalg.eigh(x @ x.T)
+    return (vectors * gain(eigenvalues, steps)) @ (vectors.T @ x)
+
+
+def projected(x: Floats, steps: int, w: Floats) -> Floats:
+    """`exactly(x, steps) @ w`, which is gain(XXᵀ)·Xw, by block Lanczos with full reorthogonalisation."""
+    block = start = x @ w
+    basis, images = np.empty((len(x), 0)), np.empty((x.shape[1], 0))
+    estimate = np.zeros_like(start)
+    while basis.shape[1] + 5 * PROBES <= min(x.shape) // 2:
+        for _ in range(5):
+            for _ in range(2):  # twice is enough, even once the Krylov space is exhausted
+                block = np.linalg.qr(block - basis @ (basis.T @ block)).Q
+            image = (block.T @ x).T
+            basis, images = np.hstack([basis, block]), np.hstack([images, image])
+            block = x @ image
+        eigenvalues, vectors = np.linalg.eigh(images.T @ images)
+        weights = gain(eigenvalues, steps)[:, None] * (vectors.T @ (basis.T @ start))
+        previous, estimate = estimate, basis @ (vectors @ weights)
+        if np.linalg.norm(estimate - previous) <= 1e-8 * np.linalg.norm(estimate):
+            return estimate
+    return exactly(x, steps) @ w
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewtonSchulz(matrix.MatrixCase):
+    """g → Muon's approximate orthogonalisation of g"""
+
+    workload = "newton-schulz"
+    suites: ClassVar[dict[str, list[Params]]] = {
+        "quick": [{"rows": 256, "cols": 256}, {"rows": 256, "cols": 1024}],
+        "conformance": [
+            *matrix.CONFORMANCE,
+            *({"rows": 96, "cols": 96, "spectrum": name} for name in SINGULAR_VALUES),
+            *({"rows": 64, "cols": 256, "spectrum": name} for name in [*SINGULAR_VALUES, "zero"]),
+            *({"rows": 40, "cols": 160, "steps": steps} for steps in (1, 2, 6)),
+        ],
+        "muon": matrix.MUON,
+    }
+
+    steps: int = parameter(5, "of the iteration")
+    spectrum: Literal["gaussian", "harmonic", "exponential", "rank-8", "zero"] = parameter(
+        "gaussian", "the singular values: a Gaussian matrix's, 1/i, e^(−i/20), eight equal ones, or none"
+    )
+
+    def impossible(self) -> str | None:
+        return "steps must be at most 20" if self.steps > 20 else None
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.input_shape
+
+    def inputs(self, draw: int) -> tuple[Tensor, ...]:
+        simple: dict[str, Fill] = {"gaussian": normal, "zero": zeros}
+        fill = simple.get(self.spectrum) or partial(with_spectrum, self.spectrum)
+        return (self.tensor("g", self.input_shape, draw, fill),)
+
+    def oracle(self, inputs: Sequence[Tensor]) -> list[Reference]:
+        (tensor,) = inputs
+        w = probes(tensor.seed, self.cols) if min(self.rows, self.cols) > 512 else None
+
+        def expect(*index: int) -> Floats:
+            x = tensor.matrix(*index).astype(np.float64)
+            x /= np.linalg.norm(x) + EPSILON
+            return exactly(x, self.steps) if w is None else projected(x, self.steps, w)
+
+        values = by_matrix(expect, self.lead)
+        if w is None:
+            return [Reference(shape=self.output_shape, values=values)]
+        return [Reference(shape=self.output_shape, values=values, observe=lambda y: project(y, w), derived=True)]
+
+    def limit(self, precision: str) -> float:
+        limit = 2e-4 if precision == "float32" else 2 * _BFLOAT16_ERROR[self.spectrum]
+        # Each further step multiplies an error by a at a zero singular value, and by less than 1.5 near one.
+        limit *= (1.5 if self.spectrum == "gaussian" else A) ** max(0, self.steps - 5)
+        if limit > 0.1:
+            raise Unsupported(
+                f"{self.steps} steps on the {self.spectrum} spectrum amplify {precision} rounding "
+                "so much that a check would prove nothing"
+            )
+        return limit
+
+    def flops(self) -> int:
+        """The cheapest schedule known, so that no kernel's rate can pass the device's peak."""
+        m, n = sorted((self.rows, self.cols))
+        pairs, single = divmod(self.steps, 2)
+        paired = (pairs + single) * 3 * n + (4 * pairs + single) * m
+        groups = 1 + self.steps // 3  # the Gram schedule restarts after two steps, then after every three
+        gram = groups * 3 * n + (4 * self.steps - 3 * groups) * m
+        return prod(self.lead) * m * m * min(paired, gram)
+
+    def bytes(self) -> int:
+        return 2 * prod(self.input_shape) * self.item_size

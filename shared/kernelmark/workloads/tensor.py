@@ -1,0 +1,73 @@
+"""Seeded inputs, made one matrix at a time so that an oracle or a shard can make only the part it needs."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelmark.workloads.precision import ITEM_SIZE, rounded
+
+Fill = Callable[[np.random.Generator, tuple[int, ...]], NDArray[Any]]
+
+
+def normal(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[Any]:
+    return rng.standard_normal(shape, dtype=np.float32)
+
+
+def zeros(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[Any]:
+    return np.zeros(shape, np.float32)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """One input. Its values are already rounded to `dtype`; floats are held as float32."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    seed: tuple[int, int]  # the case's, and the draw
+    fill: Fill = normal  # makes the last two axes
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * ITEM_SIZE[self.dtype]
+
+    @cached_property
+    def values(self) -> NDArray[Any]:
+        """The whole tensor, read-only."""
+        values = self.shard(())
+        values.flags.writeable = False
+        return values
+
+    def matrix(self, *index: int) -> NDArray[Any]:
+        """The matrix of one batch row and head."""
+        if "values" in vars(self):
+            return self.values[index]
+        rng = np.random.default_rng([*self.seed, crc32(self.name.encode()), *index])
+        return rounded(self.fill(rng, self.shape[-2:]), self.dtype)
+
+    def shard(self, slices: tuple[slice, ...]) -> NDArray[Any]:
+        """`values[slices]`, without making the other batch rows and heads."""
+        lead = max(0, len(self.shape) - 2)
+        slices += (slice(None),) * (len(self.shape) - len(slices))
+        ranges = [range(size)[part] for size, part in zip(self.shape, slices, strict=True)]
+        if not lead:
+            return self.matrix()[slices]
+        out = np.empty([len(r) for r in ranges], rounded(np.zeros(1), self.dtype).dtype)
+
+        def make(at: tuple[int, ...]) -> None:
+            out[at] = self.matrix(*(r[i] for r, i in zip(ranges, at, strict=False)))[slices[lead:]]
+
+        places = np.ndindex(out.shape[:lead])
+        if out.size < 2**22:
+            list(map(make, places))
+        else:
+            with ThreadPoolExecutor(8) as pool:  # NumPy's generators release the GIL
+                list(pool.map(make, places))
+        return out
