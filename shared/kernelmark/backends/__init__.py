@@ -1,0 +1,1 @@
+"""The built-in NumPy backend, and the adapter that both torch packages use."""

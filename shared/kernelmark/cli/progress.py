@@ -1,0 +1,49 @@
+"""Notes and a progress bar, on standard error."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Column
+
+from kernelmark.results.text import printable
+from kernelmark.run.session import Listener
+
+
+class Terminal(Listener):
+    def __init__(self) -> None:
+        self.console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+        doing = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
+        # Redrawn only between cases: a thread that draws would compete with the kernel being timed.
+        self.bar = Progress(
+            *(BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), doing),
+            console=self.console,
+            auto_refresh=False,
+            transient=True,
+            expand=True,
+        )
+        self.task = self.bar.add_task("")
+
+    def note(self, text: str) -> None:
+        self.console.print(printable(text))
+
+    def progress(self, done: int, total: int, doing: str) -> None:
+        if self.console.is_terminal:
+            self.bar.start()
+            self.bar.update(self.task, completed=done, total=total, description=printable(doing), refresh=True)
+        else:
+            self.note(f"[{done + 1}/{total}] {doing}")
+
+
+@contextmanager
+def terminal() -> Iterator[Terminal]:
+    listener = Terminal()
+    try:
+        yield listener
+    except KeyboardInterrupt:
+        listener.note("Interrupted. What was finished is on disk; repeat the command with --resume to go on.")
+        raise
+    finally:
+        if listener.console.is_terminal:
+            listener.bar.stop()

@@ -1,0 +1,108 @@
+"""A run's rows as tables: one for each device and workload."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from kernelmark.cli.document import Section
+from kernelmark.results import text
+from kernelmark.results.row import FLAGS, Row
+from kernelmark.results.summary import summary
+
+Item = TypeVar("Item")
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups: dict[Hashable, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def environment(row: Row) -> str:
+    facts = [
+        f"{row.timer} timer, {row.cache} cache",
+        row.threads and f"{row.threads} threads",
+        row.driver,
+        *(f"{name} {version}" for name, version in row.versions.items()),
+        row.label,
+    ]
+    return f"{row.backend} on {row.device} ({row.device_kind}): {', '.join(map(str, filter(None, facts)))}"
+
+
+def factored(names: Sequence[str]) -> tuple[str, dict[str, str]]:
+    """The part that all these case names share, and what is left of each."""
+    parts = {name: name.split(",") for name in names}
+    shared = [part for part in parts[names[0]] if all(part in own for own in parts.values())]
+    return " ".join(shared), {
+        n: " ".join(p for p in own if p not in shared) or "(as above)" for n, own in parts.items()
+    }
+
+
+def statistics_cells(samples_ns: Sequence[float] | None, calls_per_sample: int | None) -> dict[str, str]:
+    if not samples_ns:
+        return {}
+    stats = summary(samples_ns, calls_per_sample)
+    return {
+        "mean ± deviation": f"{text.duration(stats['mean_ns'])} ± {text.duration(stats['stddev_ns'])}",
+        **{name: text.duration(stats[f"{name.lower()}_ns"]) for name in ("min", "max", "IQR")},
+        "outliers": f"{stats['stddev_outliers']};{stats['iqr_outliers']}",
+        "ops/s": text.rate(1, stats["mean_ns"]),
+        "rounds": str(stats["rounds"]),
+        "iterations": str(stats["iterations"]),
+    }
+
+
+def result_cells(row: Row, stats: bool) -> dict[str, str]:
+    result = row.verdict or ("baseline" if row.speedup else row.status)
+    cells = {
+        "time": text.duration(row.median_ns),
+        "speed-up (95%)": text.ratio(row.speedup, row.speedup_low, row.speedup_high) if row.verdict else "",
+        "result": ", ".join([result, *row.flags]),
+        "rate": text.rate(row.flops, row.median_ns, "FLOP/s"),
+        "error": text.small(row.rel_error),
+    }
+    if row.tokens:
+        cells |= {
+            "tokens/s": text.rate(row.tokens, row.median_ns),
+            "max error": text.small(row.max_error),
+            "RMSE": text.small(row.rmse),
+            "memory, warm": text.size(row.memory_warm_bytes),
+            "memory, end": text.size(row.memory_end_bytes),
+        }
+    return cells | (statistics_cells(row.samples_ns, row.calls_per_sample) if stats else {})
+
+
+def messages(rows: Iterable[Row], where: Callable[[Row], str]) -> list[str]:
+    """Each reason once, however many rows give it."""
+    groups = grouped((row for row in rows if row.message), lambda row: (row.kernel, row.status, row.message))
+    return [
+        f"{first.kernel}, {f'{len(rest) + 1} rows' if rest else where(first)}: {first.status}: {first.message}"
+        for first, *rest in groups
+    ]
+
+
+def legend(rows: Iterable[Row]) -> Iterator[Section]:
+    if flags := sorted({flag for row in rows for flag in row.flags}):
+        yield Section(notes=[f"{flag}: {FLAGS[flag]}" for flag in flags])
+
+
+def _workload_section(rows: Sequence[Row], stats: bool) -> Section:
+    shared, own = factored([row.case for row in rows])
+    lines = []
+    for same_case in grouped(rows, lambda row: row.case):
+        for row in same_case:
+            several = sum(other.kernel == row.kernel for other in same_case) > 1
+            name = text.kernel_label(row.kernel, row.config) if several or "tuned" in row.flags else row.kernel
+            case = own[row.case] if row is same_case[0] and len(own) > 1 else ""
+            stage = "" if row.stage == "run" else row.stage
+            lines.append({"case": case, "kernel": name, "stage": stage} | result_cells(row, stats))
+    notes = messages(rows, lambda row: own[row.case] if len(own) > 1 else shared)
+    return Section(f"{rows[0].workload} {shared}".strip(), lines, notes)
+
+
+def run_sections(rows: Sequence[Row], stats: bool) -> Iterator[Section]:
+    for same_run in grouped(rows, lambda row: (row.run_id, environment(row))):
+        yield Section(environment(same_run[0]))
+        for same_workload in grouped(same_run, lambda row: row.workload):
+            yield _workload_section(same_workload, stats)
+    yield from legend(rows)

@@ -1,0 +1,1 @@
+"""Parity, sampling and statistics. Nothing here knows a framework."""

@@ -1,0 +1,91 @@
+"""Intervals and verdicts, as pure functions of samples."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cache
+from math import inf, lgamma, log, pi
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+ALPHA = 0.05
+THRESHOLD = 0.02
+FEWEST_ROUNDS = 7  # below this, no interval for a median reaches the confidence 1 − ALPHA
+
+
+class Interval(NamedTuple):
+    """An estimate with its bounds, which are infinite while there are too few samples."""
+
+    estimate: float
+    low: float
+    high: float
+
+    def exp(self) -> "Interval":
+        return Interval(*(float(np.exp(value)) for value in self))
+
+    def inverse(self) -> "Interval":
+        """Of a ratio: a speed-up from a ratio of times, or the reverse."""
+        return Interval(1 / self.estimate, 1 / self.high, 1 / self.low if self.low else inf)
+
+
+@cache
+def _rank(n: int) -> int:
+    """How many of n samples lie outside the interval on each side, the bound included; 0 if there is no bound.
+
+    If m is the median, the count k of samples below it is a fair coin's. Averaging the likelihood ratio of a biased
+    coin over Jeffreys' prior gives a martingale, which by Ville's inequality passes 1/ALPHA with probability at
+    most ALPHA *at any n whatever*. So the sampler may look as often as it likes.
+    """
+
+    def plausible(k: int) -> bool:
+        return lgamma(k + 0.5) + lgamma(n - k + 0.5) - lgamma(n + 1) - log(pi) + n * log(2) < -log(ALPHA)
+
+    return bisect_left(range(n // 2 + 1), True, key=plausible)
+
+
+def median_interval(values: ArrayLike) -> Interval:
+    """The median, with bounds that assume no distribution and hold at any stopping time."""
+    ordered = np.sort(np.asarray(values, dtype=np.float64))
+    rank, middle = _rank(len(ordered)), float(np.median(ordered))
+    if rank == 0:
+        return Interval(middle, -inf, inf)
+    return Interval(middle, float(ordered[rank - 1]), float(ordered[-rank]))
+
+
+def paired_speedup(baseline: ArrayLike, candidate: ArrayLike) -> Interval:
+    """The median ratio of times taken in the same rounds. Above 1, the candidate is faster."""
+    return median_interval(np.log(np.asarray(baseline) / np.asarray(candidate))).exp()
+
+
+def mean_interval(values: ArrayLike, alpha: float = ALPHA) -> Interval:
+    """Student's interval, for the few values that whole processes give."""
+    from scipy.special import stdtrit
+
+    values = np.asarray(values, dtype=np.float64)
+    mean, n = float(values.mean()), len(values)
+    if n < 2:
+        return Interval(mean, -inf, inf)
+    margin = float(stdtrit(n - 1, 1 - alpha / 2) * values.std(ddof=1) / np.sqrt(n))
+    return Interval(mean, mean - margin, mean + margin)
+
+
+def verdict(speedup: Interval, threshold: float = THRESHOLD) -> str:
+    """`same`, `faster`, `slower` or `inconclusive`. The threshold applies alike to a ratio and to its inverse."""
+    upper, lower = 1 + threshold, 1 / (1 + threshold)
+    if lower <= speedup.low and speedup.high <= upper:
+        return "same"
+    if speedup.low > 1 and speedup.estimate > upper:
+        return "faster"
+    if speedup.high < 1 and speedup.estimate < lower:
+        return "slower"
+    return "inconclusive"
+
+
+def drifted(samples: Sequence[float], tolerance: float = 0.1) -> bool:
+    """Whether the first and the last third of a series clearly differ."""
+    third = len(samples) // 3
+    if third < FEWEST_ROUNDS:
+        return False
+    first, last = median_interval(samples[:third]), median_interval(samples[-third:])
+    return max(first.low / last.high, last.low / first.high) > 1 + tolerance

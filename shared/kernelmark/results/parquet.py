@@ -1,0 +1,66 @@
+"""Rows to and from Parquet."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import fields
+from datetime import datetime
+from pathlib import Path
+from types import UnionType
+from typing import Any, get_args, get_origin
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kernelmark.errors import UsageError
+from kernelmark.results.files import write_atomically
+from kernelmark.results.row import SCHEMA_VERSION, Row
+
+JSON_COLUMNS = frozenset(f.name for f in fields(Row) if get_origin(f.type) is dict)
+_SCALARS = {
+    int: pa.int64(),
+    float: pa.float64(),
+    str: pa.string(),
+    dict: pa.string(),
+    datetime: pa.timestamp("us", "UTC"),
+}
+
+
+def _arrow_type(kind: Any) -> Any:
+    if get_origin(kind) is UnionType:
+        return _arrow_type(get_args(kind)[0])
+    if get_origin(kind) is list:
+        return pa.list_(_arrow_type(get_args(kind)[0]))
+    return _SCALARS[get_origin(kind) or kind]
+
+
+SCHEMA = pa.schema([(f.name, _arrow_type(f.type)) for f in fields(Row)])
+
+
+def write_rows(path: Path, rows: Iterable[Row]) -> None:
+    records = [
+        {name: json.dumps(value) if name in JSON_COLUMNS else value for name, value in vars(row).items()}
+        for row in rows
+    ]
+    buffer = pa.BufferOutputStream()
+    pq.write_table(pa.Table.from_pylist(records, SCHEMA), buffer, compression="zstd")
+    write_atomically(path, buffer.getvalue().to_pybytes())
+
+
+def require_known_version(path: Path, version: int) -> None:
+    if version > SCHEMA_VERSION:
+        raise UsageError(
+            f"{path} has schema version {version}, and this Kernelmark reads up to {SCHEMA_VERSION}; upgrade it"
+        )
+
+
+def read_rows(path: Path) -> list[Row]:
+    try:
+        with pq.ParquetFile(path) as file:
+            records = file.read().to_pylist()
+        require_known_version(path, max((record["schema_version"] for record in records), default=0))
+        return [
+            Row(**{n: json.loads(record[n]) if n in JSON_COLUMNS else record[n] for n in SCHEMA.names})
+            for record in records
+        ]
+    except (OSError, KeyError, pa.ArrowException) as error:
+        raise UsageError(f"{path} is not a Kernelmark result file: {error}") from error

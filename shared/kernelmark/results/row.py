@@ -1,0 +1,111 @@
+"""A row is one case × kernel × configuration. A missing value is null, never 0."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import accumulate
+from typing import Any
+
+SCHEMA_VERSION = 1
+
+STATUSES = ("ok", "checked", "wrong", "unsupported", "oom", "timeout", "crashed", "error")
+FAILURES = frozenset({"wrong", "timeout", "crashed", "error"})
+
+FLAGS = {
+    "drift": "the time changed during sampling",
+    "above-peak": "the rate is above the device's peak",
+    "throttled": "the device lowered its clocks",
+    "alone": "timed apart from the other kernels, so not compared with them",
+    "tuned": "the configuration is a saved winner",
+    "known-fault": "a documented fault, expected to be wrong",
+    "winner": "the tuner's verified choice",
+    "default": "the configuration that the tuner had to beat",
+    "cut": "a clear loser, given only a few samples",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """The fields are the Parquet columns. A dict is stored as JSON text."""
+
+    schema_version: int = SCHEMA_VERSION
+    run_id: str
+    started: datetime  # of the run, in UTC
+    label: str | None = None
+    stage: str = "run"  # run; before or after, from `ab`; trial or final, from `tune`
+    suite: str | None = None
+    workload: str
+    case: str
+    params: dict[str, Any]
+    backend: str
+    kernel: str
+    config: dict[str, Any] = field(default_factory=dict)
+    device: str
+    device_kind: str
+    status: str
+    message: str | None = None
+    flags: list[str] = field(default_factory=list)
+
+    # Only `ok` rows have times. They are nanoseconds a call.
+    timer: str
+    cache: str
+    samples_ns: list[float] | None = None  # all, in the order taken
+    process_samples: list[int] | None = None  # how many of them each process took, in turn
+    calls_per_sample: int | None = None
+    warmup_calls: int | None = None
+    median_ns: float | None = None
+    median_low_ns: float | None = None
+    median_high_ns: float | None = None
+    host_median_ns: float | None = None
+
+    # Against the kernel named here, which was sampled in the same rounds. Above 1 is faster.
+    baseline: str | None = None
+    speedup: float | None = None
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+    verdict: str | None = None
+
+    precision: str | None = None
+    rel_error: float | None = None
+    row_error: float | None = None
+    error_limit: float | None = None
+    max_error: float | None = None
+    rmse: float | None = None
+    rows_checked: int | None = None
+
+    flops: int | None = None
+    bytes: int | None = None
+    tokens: int | None = None
+    peak_flops: float | None = None  # a second, at this row's precision
+    peak_bandwidth: float | None = None  # bytes a second
+    compile_ns: float | None = None  # set-up and the first call
+    memory_peak_bytes: int | None = None
+    memory_warm_bytes: int | None = None
+    memory_end_bytes: int | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+
+    versions: dict[str, str] = field(default_factory=dict)
+    driver: str | None = None
+    threads: int | None = None
+    platform: str | None = None
+    commit: str | None = None
+
+    def record(self) -> dict[str, Any]:
+        """The row as JSON values."""
+        return vars(self) | {"started": self.started.isoformat()}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Row":
+        columns: dict[str, Any] = record | {"started": datetime.fromisoformat(record["started"])}
+        return cls(**columns)
+
+    def by_process(self) -> list[list[float]]:
+        samples, counts = self.samples_ns or [], self.process_samples or []
+        return [samples[end - count : end] for count, end in zip(counts, accumulate(counts), strict=True)]
+
+    @property
+    def failed(self) -> bool:
+        return self.status in FAILURES and "known-fault" not in self.flags
+
+
+# Rows that agree on these are the same measurement, however many files hold it.
+IDENTITY = ("run_id", "stage", "workload", "case", "kernel", "config")

@@ -1,0 +1,66 @@
+"""A run on disk. While it goes on it is a folder, with a file for each finished case; then it becomes one file."""
+
+import fcntl
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from kernelmark.errors import UsageError
+from kernelmark.results.parquet import read_rows, write_rows
+from kernelmark.results.row import IDENTITY, Row
+
+
+def result_files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise UsageError(f"{path} does not exist")
+    return sorted(file for file in path.rglob("*.parquet") if file.is_file()) if path.is_dir() else [path]
+
+
+def unique(rows: Iterable[Row]) -> list[Row]:
+    return list({json.dumps([getattr(row, name) for name in IDENTITY]): row for row in rows}.values())
+
+
+class Journal:
+    """The rows of one run. With no folder it only remembers them."""
+
+    def __init__(self, folder: Path | None, fingerprint: str, resume: bool) -> None:
+        self.started = datetime.now(UTC)
+        self.run_id = (
+            f"{self.started:%Y%m%d-%H%M%S.%f}"[:-3].replace(".", "") + f"-{fingerprint}-{secrets.token_hex(2)}"
+        )
+        self.rows: list[Row] = []
+        self.path: Path | None = None
+        if folder is None:
+            return
+        if resume:
+            self.run_id = max((path.stem for path in folder.glob(f"[0-9]*-{fingerprint}-*")), default=self.run_id)
+        self.path, self._parts = folder / f"{self.run_id}.parquet", folder / self.run_id
+        try:
+            self._parts.mkdir(parents=True, exist_ok=True)
+            self._lock = os.open(self._parts / "lock", os.O_CREAT | os.O_WRONLY)
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._lock)
+            raise UsageError(f"the run {self.run_id} is still going on in another process") from None
+        except OSError as error:
+            raise UsageError(f"can't write to {folder}: {error.strerror}") from error
+        files = [*filter(Path.exists, [self.path]), *result_files(self._parts)]
+        self.rows = unique(row for file in files for row in read_rows(file))
+        self.started = self.rows[0].started if self.rows else self.started
+
+    def add(self, rows: Sequence[Row]) -> None:
+        if self.path and rows:
+            write_rows(self._parts / f"{len(self.rows):07}.parquet", rows)
+        self.rows += rows
+
+    def close(self) -> None:
+        """The whole file appears before its parts go, and readers count a row once, so a kill here loses nothing."""
+        if self.path:
+            if self.rows:
+                write_rows(self.path, self.rows)
+            shutil.rmtree(self._parts)
+            os.close(self._lock)

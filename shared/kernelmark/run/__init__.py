@@ -1,0 +1,1 @@
+"""The supervisor, and the worker process that owns the device."""

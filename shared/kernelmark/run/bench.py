@@ -1,0 +1,183 @@
+"""Check and time the kernels of one case, in the worker. Each kernel and configuration has a numbered slot."""
+
+import gc
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import count
+from time import perf_counter_ns
+from typing import Any
+
+from kernelmark.backend import Array, Backend, Call, Job, Timing
+from kernelmark.errors import Unsupported
+from kernelmark.measure.parity import Output, Parity, judge
+from kernelmark.registry import Config, Kernel, Plan
+from kernelmark.run.buffers import Buffers, Draw
+from kernelmark.run.protocol import NOBODY, Fault, Marker
+from kernelmark.workloads import Case
+from kernelmark.workloads.precision import ROUNDOFF
+
+_new_draws = count(1)
+
+
+@dataclass
+class Slot:
+    plan: Plan
+    limit: float
+    call: Call | None = None
+    bound_to: tuple[Array, ...] = ()
+
+    def unbind(self) -> None:
+        self.call, self.bound_to = None, ()
+
+
+def _arrays(result: Any) -> tuple[Array, ...]:
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
+class Bench:
+    def __init__(self, backend: Backend, marker: Marker, case: Case) -> None:
+        backend.admit(case)
+        case.limit(case.dtype)
+        self.backend, self.marker, self.case = backend, marker, case
+        self.buffers = Buffers(backend, case)
+        self.slots: dict[int, Slot] = {}
+
+    def check(self, slot: int, kernel: Kernel, config: Config, timed: bool) -> dict[str, Any]:
+        """Set a kernel up and check it on the shared draw. Returns columns of its row, and any `problem`."""
+        backend, buffers = self.backend, self.buffers
+        start = perf_counter_ns()
+        with self.marker.running(slot):
+            plan = self._plan(kernel, config)
+            precision = max(self.case.dtype, plan.precision or "float32", key=ROUNDOFF.__getitem__)
+            self.slots[slot] = Slot(plan, self.case.limit(precision))
+        set_up_ns = perf_counter_ns() - start
+
+        buffers.fill(buffers.draw if buffers.draw.number == 0 else Draw(self.case, 0))
+        backend.peak_memory()
+        result, first_call_ns = self._call(slot)
+        peak = backend.peak_memory()
+        parity = self._judge(slot, result)
+        timed = timed and not plan.interpreted
+        if timed and not parity.problem:
+            del result  # it is NaN by now, and is what the allocator hands out next
+            buffers.fill(buffers.draw)
+            parity = self._judge(slot, self._call(slot)[0])
+        return asdict(parity) | {
+            "timed": timed,
+            "precision": precision,
+            "error_limit": self.slots[slot].limit,
+            "compile_ns": float(set_up_ns + first_call_ns),
+            "memory_peak_bytes": peak,
+            "details": plan.details,
+        }
+
+    def recheck(self, slot: int, host_ns: float | None) -> None:
+        """Check on values that this process has never seen, so that no memory anywhere can hold their answer."""
+        result, ns = self._call_on(slot, next(_new_draws))
+        if problem := self._judge(slot, result).problem:
+            raise Fault("wrong", f"on new inputs, {problem}", slot)
+        del result
+        if host_ns and self.backend.agree(ns > 2 * host_ns) and self._remembers(slot):
+            raise Fault("wrong", "it remembers its output: new inputs take over twice as long as repeated ones", slot)
+
+    def reallocate(self, slots: list[int]) -> None:
+        self.require_unchanged()
+        for entry in self.slots.values():
+            entry.unbind()
+        self.buffers.reallocate()
+        for slot in slots:
+            self._call(slot)
+
+    def time(self, schedule: list[tuple[int, int]]) -> list[Timing]:
+        calls = {slot: self._bound(slot) for slot in dict(schedule)}
+
+        def jobs() -> Iterator[Job]:
+            for slot, repeats in schedule:
+                self.marker.set(slot)
+                yield Job(calls[slot], repeats)
+
+        gc.disable()
+        try:
+            timings = self.backend.time(jobs())
+        finally:
+            gc.enable()
+        self.marker.set(NOBODY)
+        return timings
+
+    def require_unchanged(self) -> None:
+        if name := self.buffers.changed():
+            raise Fault("wrong", f"it changed its input {name} while it was timed")
+
+    def drop(self, slot: int) -> None:
+        """Forget a kernel, and the arrays that it may have harmed."""
+        self.slots.pop(slot, None)
+        self.buffers.arrays = ()
+
+    def _plan(self, kernel: Kernel, config: Config) -> Plan:
+        try:
+            plan = kernel.plan(self.case, self.backend, config)
+        except MemoryError as error:
+            raise Fault("oom", str(error), self.marker.read()[0], certain=True) from error
+        if plan.precision not in (None, *ROUNDOFF):
+            raise Unsupported(f"precision must be one of {', '.join(ROUNDOFF)}, not {plan.precision!r}")
+        return plan
+
+    def _bound(self, slot: int) -> Call:
+        if not self.buffers.arrays:
+            self.buffers.reallocate()
+        entry, arrays = self.slots[slot], self.buffers.arrays
+        if entry.call is None or entry.bound_to is not arrays:
+            entry.unbind()
+            with self.marker.running(slot):
+                call = partial(entry.plan.call, *arrays) if entry.plan.call else entry.plan.bind(*arrays)  # type: ignore[misc]
+                entry.call, entry.bound_to = self.backend.capture(call), arrays
+        return entry.call
+
+    def _call(self, slot: int) -> tuple[Any, int]:
+        """One finished call, from a reset state, and the nanoseconds that it took with any binding."""
+        start = perf_counter_ns()
+        call, reset = self._bound(slot), self.slots[slot].plan.reset
+        with self.marker.running(slot):
+            if reset:
+                reset()
+            result = call()
+            self.backend.wait(result)
+        return result, perf_counter_ns() - start
+
+    def _call_on(self, slot: int, draw: int) -> tuple[Any, int]:
+        self.buffers.fill(Draw(self.case, draw))
+        if self.slots[slot].plan.bind:  # a binding may hold copies of the old values
+            self.slots[slot].unbind()
+        self._bound(slot)
+        return self._call(slot)
+
+    def _remembers(self, slot: int) -> bool:
+        """A cache keyed on the inputs' values is always right, and only its time gives it away."""
+        for _ in range(6):
+            draw = next(_new_draws)
+            new, repeated = (self._call_on(slot, draw)[1] for _ in range(2))
+            if self.backend.agree(new < 2 * repeated):
+                return False
+        return True
+
+    def _judge(self, slot: int, result: Any) -> Parity:
+        """Judge a result, and then poison it."""
+        entry, arrays = self.slots[slot], _arrays(result)
+        with self.marker.running(slot):
+            if name := self.buffers.changed():
+                return Parity(problem=f"it changed its input {name}")
+            try:
+                outputs = [Output(*self.backend.download(array)) for array in arrays]
+            except TypeError as error:
+                return Parity(problem=str(error))
+            if entry.plan.arrange:
+                arranged = _arrays(entry.plan.arrange(*(output.values for output in outputs)))
+                dtype = next((o.dtype for o in outputs if o.dtype != self.case.dtype), self.case.dtype)
+                outputs = [Output(values, dtype) for values in arranged]
+        parity = judge(outputs, self.buffers.draw.references, self.case.dtype, entry.limit)
+        if parity.rel_error is not None:
+            with self.marker.running(slot):
+                self.backend.poison(arrays[0])
+                self.backend.wait(arrays[0])
+        return parity

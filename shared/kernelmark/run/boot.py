@@ -1,0 +1,24 @@
+"""Start a worker by path, in an interpreter that may lack Kernelmark, without shadowing anything it has."""
+
+import importlib.util
+import json
+import os
+import sys
+
+
+def main() -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit(f"the worker needs Python 3.11 or later, not {sys.version.split()[0]}")
+    here = os.path.dirname(os.path.realpath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
+    channel, marker, packages = sys.argv[1:]
+    for name, path in json.loads(packages).items():
+        spec = importlib.util.spec_from_file_location(name, path)
+        if spec and spec.loader:
+            sys.modules[name] = module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+    importlib.import_module("kernelmark.run.worker").serve(int(channel), int(marker))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""A case's inputs on the device, in the worker."""
+
+from functools import cached_property
+
+import numpy as np
+
+from kernelmark.backend import Array, Backend
+from kernelmark.workloads import Case
+from kernelmark.workloads.reference import Reference
+
+_RETIRED_BYTES = 2**27
+
+
+class Draw:
+    """One set of input values, with its answer."""
+
+    def __init__(self, case: Case, number: int) -> None:
+        self.case, self.number = case, number
+        self.tensors = case.inputs(number)
+
+    @cached_property
+    def references(self) -> list[Reference]:
+        return self.case.oracle(self.tensors)
+
+
+class Buffers:
+    """All the kernels of a case read the same arrays, so that none is favoured by its addresses."""
+
+    def __init__(self, backend: Backend, case: Case) -> None:
+        self.backend, self.case = backend, case
+        self.draw = Draw(case, 0)
+        self.arrays: tuple[Array, ...] = ()  # a new tuple whenever the memory is new
+        self._retired: list[tuple[Array, ...]] = []
+
+    def reallocate(self) -> None:
+        backend, tensors = self.backend, self.draw.tensors
+        if (len(self._retired) + 1) * sum(tensor.nbytes for tensor in tensors) > _RETIRED_BYTES:
+            self._retired.clear()
+        else:
+            self._retired.append(self.arrays)  # or the allocator would hand the same memory back
+        self.arrays = ()
+        arrays = tuple(map(backend.upload, tensors))
+        if backend.strided and not self.case.contiguous:
+            arrays = tuple(map(backend.refill, self.case.lay_out(arrays, backend.strided), tensors))
+        self.arrays = arrays
+
+    def fill(self, draw: Draw) -> None:
+        """Put a draw's values in place, in the same memory where arrays are mutable."""
+        self.draw = draw
+        if not self.arrays:
+            self.reallocate()
+            return
+        arrays = tuple(map(self.backend.refill, self.arrays, draw.tensors))
+        if any(new is not old for new, old in zip(arrays, self.arrays, strict=True)):
+            self.arrays = arrays
+
+    def changed(self) -> str | None:
+        """The name of an input that no longer holds its values."""
+        for array, tensor in zip(self.arrays, self.draw.tensors, strict=False):
+            if not np.array_equal(self.backend.download(array)[0], tensor.values):
+                return tensor.name
+        return None

@@ -1,0 +1,114 @@
+"""From workload names, a suite, `--set` and `--case` to the list of cases."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from kernelmark.errors import UsageError, unknown
+from kernelmark.run.request import Request
+from kernelmark.run.suite_file import Grid, read_suite
+from kernelmark.workloads import Case
+
+MAX_CASES = 100_000
+PARITY_SUITES = frozenset({"conformance", "sparse-parity"})
+
+Workloads = Mapping[str, type[Case]]
+
+
+@dataclass(frozen=True)
+class Task:
+    case: Case
+    suite: str | None = None
+
+    @property
+    def timed(self) -> bool:
+        return self.suite not in PARITY_SUITES
+
+
+def suite_names(workloads: Workloads) -> list[str]:
+    return list(dict.fromkeys(name for workload in workloads.values() for name in workload.suites))
+
+
+def combinations(grid: Mapping[str, Sequence[Any]]) -> Iterator[dict[str, Any]]:
+    if (count := prod(map(len, grid.values()))) > MAX_CASES:
+        raise UsageError(f"these values make {count:,} combinations, and the limit is {MAX_CASES:,}")
+    return (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
+
+
+def _names(workload: type[Case]) -> list[str]:
+    return [field.name for field in workload.parameters()]
+
+
+def _named_suite(suite: str, workloads: Workloads) -> list[tuple[str, Grid]]:
+    return [
+        (name, {key: [value] for key, value in params.items()})
+        for name, workload in workloads.items()
+        for params in workload.suites.get(suite, ())
+    ]
+
+
+def _tasks(grids: list[tuple[str, Grid]], suite: str | None, request: Request, workloads: Workloads) -> list[Task]:
+    tasks = []
+    for name, grid in grids:
+        if workload := workloads.get(name):
+            overrides = {key: values for key, values in request.set.items() if key in _names(workload)}
+            tasks += [Task(workload.create(params), suite) for params in combinations({**grid, **overrides})]
+    return tasks
+
+
+def _from_file(path: Path, request: Request, known: Workloads, wanted: Workloads) -> list[Task]:
+    try:
+        return _tasks(read_suite(path, known), path.name, request, wanted)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from error
+
+
+def select(request: Request, known: Workloads, runnable: Collection[str], defaults: Sequence[str]) -> list[Task]:
+    """`runnable` holds the workloads to take when none is named, and `defaults` the suites."""
+    for name in request.workloads:
+        if name not in known:
+            raise unknown("workload", name, known)
+    wanted = {name: known[name] for name in request.workloads or known if request.workloads or name in runnable}
+    parameters = [name for workload in wanted.values() for name in _names(workload)]
+    for key in request.set:
+        if key not in parameters:
+            raise unknown("parameter", key, parameters)
+
+    if request.suite in suite_names(known):
+        tasks = _tasks(_named_suite(request.suite, wanted), request.suite, request, wanted)
+    elif request.suite and (request.suite.lower().endswith(".toml") or Path(request.suite).is_file()):
+        tasks = _from_file(Path(request.suite), request, known, wanted)
+    elif request.suite:
+        raise unknown("suite", request.suite, suite_names(known))
+    elif request.set:
+        fitting = [name for name, w in wanted.items() if request.workloads or {*request.set} <= {*_names(w)}]
+        tasks = _tasks([(name, {}) for name in fitting], None, request, wanted)
+    else:
+        tasks = [task for suite in defaults for task in _tasks(_named_suite(suite, wanted), suite, request, wanted)]
+        covered = {task.case.workload for task in tasks}
+        if request.workloads or not tasks:
+            rest = {name: workload for name, workload in wanted.items() if name not in covered}
+            tasks += _tasks(_named_suite("quick", rest), "quick", request, rest)
+
+    if not tasks:
+        source = f"the suite {request.suite} has" if request.suite else f"{', '.join(request.set)} together make"
+        raise UsageError(f"{source} no case of {', '.join(wanted)}")
+    for key in request.set:
+        if not any(key in task.case.params for task in tasks):
+            when = [f.metadata["when"] for w in wanted.values() for f in w.parameters() if f.name == key]
+            need = f"it applies only with {'='.join(when[0])}" if when[0] else "none of these cases has it"
+            raise UsageError(f"--set {key} changes nothing: {need}")
+    return _matching(list({task.case: task for task in tasks}.values()), request.case)
+
+
+def _matching(tasks: list[Task], pattern: str | None) -> list[Task]:
+    if pattern is None:
+        return tasks
+    found = [task for task in tasks if fnmatchcase(f",{task.case.name},", f"*,{pattern},*")]
+    if not found:
+        raise UsageError(f"--case {pattern!r} matches no case; their names are like {tasks[0].case.name!r}")
+    return found

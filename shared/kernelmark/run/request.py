@@ -1,0 +1,70 @@
+"""What the user asked for."""
+
+import sys
+import tokenize
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from kernelmark.errors import UsageError
+
+RUNS = Path("reports/runs")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The options of `kernelmark run`, under the same names."""
+
+    workloads: Sequence[str] = ()
+    suite: str | None = None
+    case: str | None = None
+    set: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    kernels: Sequence[str] = ()
+    load: Sequence[Path | str] = ()
+    config: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    baseline: str | None = None
+
+    backend: str = "numpy"
+    device: str = "auto"
+    timer: str | None = None
+    cache: str | None = None
+    processes: int = 1
+    timeout: float = 300.0
+    max_memory: float | None = None  # GiB
+    scheduler: str | None = None
+
+    out: Path | str = RUNS
+    resume: bool = False
+    label: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("processes", "timeout", "max_memory"):
+            value = getattr(self, name)
+            if value is not None and not value > 0:
+                raise UsageError(f"--{name.replace('_', '-')} must be above 0, not {value}")
+        lists = {"workloads": self.workloads, "kernels": self.kernels, "load": self.load, **self.set, **self.config}
+        for name, values in lists.items():
+            if isinstance(values, str) or not isinstance(values, Sequence):
+                raise UsageError(f"{name} takes a list, such as [{values!r}]")
+
+    @cached_property
+    def sources(self) -> dict[str, str]:
+        """The text of each kernel file, read once."""
+        sources = {}
+        for path in map(Path, self.load):
+            try:
+                with tokenize.open(path) as file:
+                    sources[str(path.resolve())] = file.read()
+            except (OSError, SyntaxError, UnicodeError) as error:
+                raise UsageError(f"can't read {path}: {getattr(error, 'strerror', None) or error}") from error
+        return sources
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    """Where a worker runs."""
+
+    python: str = field(default_factory=lambda: sys.executable)
+    environment: Mapping[str, str] = field(default_factory=dict)
