@@ -1,0 +1,46 @@
+"""`xla`: each workload's formula under `jax.jit`, which is the baseline."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from numpy.typing import NDArray
+
+from kernelmark.algorithms import plain
+from kernelmark.backend import Array
+from kernelmark.registry import Plan, kernel
+from kernelmark.workloads import Case
+from kernelmark_tpu.device import Jax
+from kernelmark_tpu.mesh import fitted
+from kernelmark_tpu.precision import arithmetic, illegal_precision
+
+
+def _norm(x: Array) -> Array:
+    """In float32, since a sum of squares overflows float16."""
+    return jnp.linalg.norm(x.astype(jnp.float32), axis=(-2, -1), keepdims=True).astype(x.dtype)
+
+
+FRAMEWORK = plain.Framework(xp=jnp, constant=jnp.asarray, cast=jnp.astype, softmax=jax.nn.softmax, norm=_norm)
+
+
+def xla(case: Case, backend: Jax, precision: str = "default") -> Plan:
+    backend.require(plain.scratch_bytes(case, case.item_size))
+    formula = plain.FORMULAS[case.workload]
+    # A mask that the function closed over would become part of the program's text, so constants go in as arguments.
+    found: list[NDArray[Any]] = []
+    formula(case, replace(FRAMEWORK, constant=found.append))
+    constants = [jax.device_put(values, fitted(backend.mesh, values.shape, [])) for values in found]
+
+    @jax.jit
+    def run(constants: list[Array], *inputs: Array) -> Array:
+        given = iter(constants)
+        with jax.default_matmul_precision(precision):
+            return formula(case, replace(FRAMEWORK, constant=lambda _: next(given)))(*inputs)
+
+    return Plan(partial(run, constants), precision=arithmetic(backend, precision))
+
+
+for workload in plain.FORMULAS:
+    kernel(workload, backend="jax-tpu", baseline=True, illegal=illegal_precision)(xla)
