@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from kernelmark.errors import UsageError, beyond_memory, unknown
 
 if TYPE_CHECKING:
@@ -124,6 +126,10 @@ class Backend(ABC):
         """Put new values into the same memory, or return a new array where arrays are immutable."""
         return self.upload(tensor)
 
+    def holds(self, array: Array, tensor: Tensor) -> bool:
+        """Whether an input still has its values."""
+        return np.array_equal(self.download(array)[0], tensor.values)
+
     def poison(self, array: Array) -> None:  # noqa: B027
         """Fill an output with NaN, where arrays are mutable, so that recycled memory holds no answer."""
 
@@ -158,6 +164,10 @@ class Backend(ABC):
         available = self.device.memory or self.host_memory
         if available and needed > available:
             raise MemoryError(beyond_memory(needed, available))
+
+    def peaks(self) -> tuple[dict[str, float], float | None]:
+        """FLOP/s by precision, and bytes a second. Asked for once in a run, so they may be measured here."""
+        return self.device.peak_flops, self.device.peak_bandwidth
 
     def live_memory(self) -> int | None:
         """Bytes now allocated on the device."""

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelmark.backend import HOST_TIMER, Array, Backend, Device, Settings
+from kernelmark.backend import HOST_TIMER, Array, Backend, Device, Job, Settings
 from kernelmark.backends.host import cpu_name
 from kernelmark.errors import Unsupported
 from kernelmark.workloads import Case
+from kernelmark.workloads.precision import ROUNDOFF
 from kernelmark.workloads.tensor import Tensor
 
 
@@ -31,6 +32,14 @@ class NumPy(Backend):
         blas = _blas()
         driver = " ".join(str(blas[key]) for key in ("internal_api", "version", "architecture") if key in blas)
         self.device = Device(name=cpu_name(), kind="cpu", driver=driver or None, threads=blas.get("num_threads"))
+
+    def peaks(self) -> tuple[dict[str, float], float | None]:
+        """The best of a few float32 products, and of a few copies that don't fit in the caches."""
+        square, (source, target) = np.ones((768, 768), np.float32), np.ones((2, 2**24), np.float32)
+        product_ns = min(self.time([Job(lambda: square @ square)] * 20)).ns
+        copy_ns = min(self.time([Job(lambda: np.copyto(target, source))] * 5)).ns
+        flops = 2 * len(square) ** 3 / product_ns * 1e9
+        return dict.fromkeys(ROUNDOFF, flops), 2 * source.nbytes / copy_ns * 1e9
 
     def admit(self, case: Case) -> None:
         if case.dtype == "bfloat16" and not find_spec("ml_dtypes"):

@@ -1,16 +1,16 @@
 """The `plain` and `tuned` kernels. All use NumPy's BLAS alone: SciPy's beside it would slow both."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from kernelmark.algorithms import plain
 from kernelmark.algorithms.plain import Function
 from kernelmark.backend import Array, Backend
+from kernelmark.backends.numpy.attention import attention
+from kernelmark.backends.numpy.decay_attention import decay_attention, recurrence_pays
 from kernelmark.backends.numpy.device import numpy_dtype
+from kernelmark.backends.numpy.newton_schulz import newton_schulz
 from kernelmark.registry import kernel
-from kernelmark.workloads import Case
+from kernelmark.workloads import Attention, Case, DecayAttention, NewtonSchulz
 
 
 def _softmax(logits: Array) -> Array:
@@ -37,10 +37,43 @@ def in_float32(case: Case, function: Function) -> Function:
     return lambda *inputs: function(*(x.astype(np.float32) for x in inputs)).astype(dtype)
 
 
-def formula(case: Case, backend: Backend) -> Callable[..., Any]:
+def formula(case: Case, backend: Backend) -> Function:
     backend.require(plain.scratch_bytes(case, item_size=4))
     return in_float32(case, plain.FORMULAS[case.workload](case, FRAMEWORK))
 
 
 for workload in plain.FORMULAS:
     kernel(workload, name="plain", baseline=True)(formula)
+
+
+# `gram` has no tuned kernel: NumPy already hands x @ x.T to BLAS's symmetric product.
+
+
+@kernel(
+    "newton-schulz",
+    name="tuned",
+    space={"panel": [64, 128, 192, 256, 384, 512]},
+    default=lambda case: {"panel": 256 if min(case.rows, case.cols) > 1024 else 128},
+)
+def tuned_newton_schulz(case: NewtonSchulz, panel: int) -> Function:
+    return in_float32(case, newton_schulz(case, panel))
+
+
+@kernel(
+    "attention",
+    name="tuned",
+    space={"tile": [32, 64, 128, 256, 512]},
+    default=lambda case: {"tile": 256 if case.mask == "full" else 128},
+)
+def tuned_attention(case: Attention, tile: int) -> Function:
+    return in_float32(case, attention(case, FRAMEWORK, tile))
+
+
+@kernel(
+    "decay-attention",
+    name="tuned",
+    space={"chunk": [32, 64, 128, 256, 512]},
+    default=lambda case: {"chunk": 64 if recurrence_pays(case) else case.time},
+)
+def tuned_decay_attention(case: DecayAttention, chunk: int) -> Function:
+    return in_float32(case, decay_attention(case, chunk))

@@ -1,0 +1,92 @@
+"""Attention that skips what the mask hides.
+
+Queries go in tiles. Set-up works out which keys each tile sees, and which of those only some of its queries see, so
+that the timed call multiplies only the first and masks only the second. A tile's logits stay in the cache.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelmark.algorithms import plain
+from kernelmark.backend import Array
+from kernelmark.workloads import Attention
+
+_LOGITS_AT_ONCE = 2**18
+
+
+class Keys(NamedTuple):
+    """What one tile of queries sees."""
+
+    taken: slice | Array
+    hidden: list[tuple[slice, Array]]  # runs of the taken keys, each with its mask
+
+
+def _keys(case: Attention, heads: range, queries: range, length: int) -> Keys | None:
+    if case.mask == "full":
+        return Keys(slice(length), [])
+    head, query = np.array(heads, np.int32)[:, None, None], np.array(queries, np.int32)[:, None]
+    seen = case.visible(head, query, np.arange(length, dtype=np.int32), length)
+    flat = seen.reshape(-1, length)
+    taken = np.flatnonzero(flat.any(0))
+    if not len(taken):
+        return None
+    partial = np.flatnonzero(~flat.all(0)[taken])
+    runs = np.split(partial, np.flatnonzero(np.diff(partial) > 256) + 1) if len(partial) else []
+    hidden = [(columns := slice(run[0], run[-1] + 1), ~seen[..., taken[columns]]) for run in runs]
+    unbroken = taken[-1] - taken[0] + 1 == len(taken)
+    return Keys(slice(taken[0], taken[-1] + 1) if unbroken else taken, hidden)
+
+
+def _tiles(case: Attention, tile: int) -> Iterator[tuple[tuple[slice, ...], Keys | None]]:
+    """Each tile's index into (batch, key head, head within its group, query), with its keys."""
+    sparse, rows = case.mask == "block-sparse", min(tile, case.q_len)
+    # Heads that share keys go together, unless their stripes differ and each has queries enough of its own.
+    members = 1 if sparse and rows > 8 else max(1, min(case.group, 2 * tile // rows))
+    room = max(1, _LOGITS_AT_ONCE // (members * rows * case.kv_len))
+    kv_heads = 1 if sparse else min(case.kv_heads, room)
+    sequences = 1 if case.kv_lens else max(1, room // kv_heads)
+    keys = cache(lambda heads, queries, length: _keys(case, heads, queries, length))
+    for b, kv, member, start in product(
+        range(0, case.batch, sequences),
+        range(0, case.kv_heads, kv_heads),
+        range(0, case.group, members),
+        range(0, case.q_len, tile),
+    ):
+        first = (kv * case.group + member) % case.layouts
+        heads = range(first, first + min(members, case.group - member)) if sparse else range(1)
+        index = np.s_[b : b + sequences, kv : kv + kv_heads, member : member + members, start : start + tile]
+        yield index, keys(heads, range(start, min(start + tile, case.q_len)), case.lengths[b])
+
+
+def _attend(q: Array, k: Array, v: Array, keys: Keys, out: Array) -> None:
+    k, v = (x[:, :, keys.taken] if isinstance(keys.taken, slice) else x.take(keys.taken, 2) for x in (k, v))
+    flat = q.reshape(*q.shape[:2], -1, q.shape[-1]) @ k.mT
+    logits = flat.reshape(*q.shape[:-1], -1)
+    for columns, mask in keys.hidden:
+        np.copyto(logits[..., columns], -np.inf, where=mask)
+    flat -= flat.max(-1, keepdims=True, initial=-1e38)
+    np.exp(flat, out=flat)
+    total = np.maximum(logits @ np.ones(logits.shape[-1], np.float32), 1)  # below 1 only where no key is visible
+    np.divide((flat @ v).reshape(out.shape), total[..., None], out=out)
+
+
+def attention(case: Attention, framework: plain.Framework, tile: int) -> plain.Function:
+    rotate, tiles = plain.rotary(case, framework), list(_tiles(case, tile))
+    grouped = (case.batch, case.kv_heads, case.group, case.q_len, -1)
+
+    def run(q: Array, k: Array, v: Array, *tables: Array) -> Array:
+        q, k = rotate(q, k, *tables)
+        out = np.empty(case.output_shape, np.float32)
+        queries, results = q.reshape(grouped), out.reshape(grouped)
+        for index, keys in tiles:
+            if keys is None:
+                results[index] = 0
+            else:
+                _attend(queries[index] * case.scale, k[index[:2]], v[index[:2]], keys, results[index])
+        return out
+
+    return run

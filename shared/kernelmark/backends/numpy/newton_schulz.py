@@ -1,0 +1,62 @@
+"""Newton-Schulz with half the products: each symmetric one fills a triangle, and wide input iterates on XXᵀ."""
+
+import numpy as np
+
+from kernelmark.algorithms.newton_schulz import Terms, gram_groups, iterate
+from kernelmark.algorithms.plain import Function
+from kernelmark.backend import Array
+from kernelmark.workloads import NewtonSchulz
+from kernelmark.workloads.newton_schulz import EPSILON
+
+_MIRROR_TILE = 128  # a transposed copy of this size stays in the cache
+
+
+def _finish(out: Array, alpha: float, plus: Terms) -> Array:
+    if alpha != 1:
+        out *= alpha
+    for coefficient, matrix in plus:
+        out += coefficient * matrix
+    return out
+
+
+class Panels:
+    """The products of `algorithms.newton_schulz`, by panels of rows that end at the diagonal."""
+
+    def __init__(self, panel: int) -> None:
+        self.panel = panel
+        self._above = ~np.tri(panel, dtype=bool)
+
+    def symmetric(self, a: Array, b: Array, alpha: float = 1.0, plus: Terms = ()) -> Array:
+        n = a.shape[-2]
+        out = np.empty((*a.shape[:-1], n), a.dtype)
+        for start in range(0, n, self.panel):
+            stop = min(start + self.panel, n)
+            rows = np.s_[..., start:stop, :stop]
+            np.matmul(a[..., start:stop, :], b[..., :stop, :].mT, out=out[rows])
+            _finish(out[rows], alpha, [(coefficient, matrix[rows]) for coefficient, matrix in plus])
+            corner = out[..., start:stop, start:stop]
+            np.copyto(corner, corner.mT, where=self._above[: stop - start, : stop - start])
+            for left in range(0, start, _MIRROR_TILE):
+                columns = slice(left, min(left + _MIRROR_TILE, start))
+                out[..., columns, start:stop] = out[..., start:stop, columns].mT
+        return out
+
+    def general(self, a: Array, b: Array, alpha: float = 1.0, plus: Terms = ()) -> Array:
+        factor = alpha * a
+        # A multiple of b costs nothing once it stands on the small factor's diagonal.
+        np.einsum("...ii->...i", factor)[...] += sum(coefficient for coefficient, matrix in plus if matrix is b)
+        return _finish(factor @ b, 1, [(coefficient, matrix) for coefficient, matrix in plus if matrix is not b])
+
+
+def newton_schulz(case: NewtonSchulz, panel: int) -> Function:
+    tall, products = case.rows > case.cols, Panels(panel)
+    short, long = sorted((case.rows, case.cols))
+    groups = gram_groups(case.steps) if long >= 1.5 * short else [1] * case.steps
+
+    def run(g: Array) -> Array:
+        x = g.mT if tall else g
+        norm = np.sqrt(np.einsum("...ij,...ij->...i", x, x).sum(-1))[..., None, None]
+        x = iterate(x / (norm + EPSILON), groups, products)
+        return x.mT if tall else x
+
+    return run
