@@ -20,8 +20,9 @@ PYTHON = Path(".python-version").read_text().strip()
 HAS_NVIDIA = shutil.which("nvidia-smi") is not None
 HAS_APPLE = (platform.system(), platform.machine()) == ("Darwin", "arm64")
 HAS_GPU = HAS_NVIDIA or HAS_APPLE or any(Path("/dev/dri").glob("renderD*"))
-HAS_TPU = any(  # Google's PCI vendor number, on a processing accelerator or an unassigned class
-    (device / "vendor").read_text().strip() == "0x1ae0" and (device / "class").read_text()[:4] in ("0x12", "0xff")
+TPU_PCI_IDS = {("0x1ae0", f"0x{device:04x}") for device in (0x27, 0x56, 0x5E, 0x62, 0x63, 0x6F, 0x76, 0x7C, 0x83)}
+HAS_TPU = any(
+    tuple((device / name).read_text().strip() for name in ("vendor", "device")) in TPU_PCI_IDS
     for device in Path("/sys/bus/pci/devices").glob("*")
 )
 
@@ -74,9 +75,11 @@ def device_session(name: str, ecosystem: Ecosystem) -> None:
     def run(session: nox.Session) -> None:
         install(session, ecosystem)
         arguments = session.posargs
-        if not arguments or arguments[0] not in ("run", "ab", "tune", "list", "doctor", "compare", "report"):
+        if not arguments or arguments[0] not in ("run", "ab", "tune", "list", "doctor", "compare", "show", "report"):
             arguments = ["run", *arguments]
         session.run("kernelmark", *arguments, env={"KERNELMARK_BACKEND": ecosystem.backend})
+        if name == "tpu" and not HAS_TPU and not session.posargs:
+            session.run("python", "-m", "kernelmark_tpu.lower")
 
     run.__doc__ = f"Check and time the {ecosystem.backend} kernels. Options or a subcommand follow `--`."
     nox.session(run, name=name, python=PYTHON, default=ecosystem.present)

@@ -1,8 +1,11 @@
 """The commands that run kernels."""
 
-from typer import Exit
+from typing import Annotated
+
+from typer import Exit, Option
 
 from kernelmark.cli.options import Format, FormatOption, StatsOption, takes_request
+from kernelmark.errors import UsageError
 from kernelmark.run.request import Request
 
 
@@ -19,3 +22,35 @@ def run(request: Request, style: FormatOption = Format.table, stats: StatsOption
         rows = benchmark(request, listener)
     show(style, run_sections(rows, stats), map(printed, rows))
     raise Exit(any(row.failed for row in rows))
+
+
+@takes_request
+def tune(
+    request: Request,
+    budget: Annotated[int | None, Option(metavar="TRIALS", help="For each case. Default: 150.")] = None,
+    exhaustive: Annotated[bool, Option("--exhaustive", help="Try every legal configuration.")] = False,
+    time_limit: Annotated[float | None, Option(metavar="S", help="Then stop searching, and hold the final.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only count and list the configurations.")] = False,
+    style: FormatOption = Format.table,
+    stats: StatsOption = False,
+) -> None:
+    """Find a kernel's fastest right configuration, and save it for later runs."""
+    from kernelmark.cli.document import show
+    from kernelmark.cli.progress import terminal
+    from kernelmark.cli.tune_tables import space_records, space_sections, tune_sections
+    from kernelmark.results.summary import printed
+    from kernelmark.tune import space, tuner
+
+    if exhaustive and budget is not None:
+        raise UsageError("give either --budget or --exhaustive")
+    if dry_run:
+        spaces = space.dry_run(request)
+        show(style, space_sections(spaces), space_records(spaces))
+        return
+    with terminal() as listener:
+        rows = tuner.tune(
+            request, None if exhaustive else tuner.BUDGET if budget is None else budget, time_limit, listener
+        )
+    show(style, tune_sections(rows, stats), map(printed, rows))
+    won = {(row.workload, row.case) for row in rows if "winner" in row.flags}
+    raise Exit(any((row.workload, row.case) not in won for row in rows))

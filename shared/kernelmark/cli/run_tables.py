@@ -6,7 +6,7 @@ from typing import TypeVar
 from kernelmark.cli.document import Section
 from kernelmark.results import text
 from kernelmark.results.row import FLAGS, Row
-from kernelmark.results.summary import summary
+from kernelmark.results.summary import statistics
 
 Item = TypeVar("Item")
 
@@ -29,30 +29,20 @@ def environment(row: Row) -> str:
     return f"{row.backend} on {row.device} ({row.device_kind}): {', '.join(map(str, filter(None, facts)))}"
 
 
-def factored(names: Sequence[str]) -> tuple[str, dict[str, str]]:
-    """The part that all these case names share, and what is left of each."""
-    parts = {name: name.split(",") for name in names}
-    shared = [part for part in parts[names[0]] if all(part in own for own in parts.values())]
-    return " ".join(shared), {
-        n: " ".join(p for p in own if p not in shared) or "(as above)" for n, own in parts.items()
-    }
-
-
-def statistics_cells(samples_ns: Sequence[float] | None, calls_per_sample: int | None) -> dict[str, str]:
-    if not samples_ns:
+def statistics_cells(row: Row) -> dict[str, str]:
+    if not (stats := statistics(row)):
         return {}
-    stats = summary(samples_ns, calls_per_sample)
     return {
         "mean ± deviation": f"{text.duration(stats['mean_ns'])} ± {text.duration(stats['stddev_ns'])}",
-        **{name: text.duration(stats[f"{name.lower()}_ns"]) for name in ("min", "max", "IQR")},
-        "outliers": f"{stats['stddev_outliers']};{stats['iqr_outliers']}",
+        **{name: text.duration(stats.get(f"{name.lower()}_ns")) for name in ("min", "max", "IQR")},
+        "outliers": "" if stats["iqr_outliers"] is None else f"{stats['stddev_outliers']};{stats['iqr_outliers']}",
         "ops/s": text.rate(1, stats["mean_ns"]),
         "rounds": str(stats["rounds"]),
-        "iterations": str(stats["iterations"]),
+        "iterations": str(stats["iterations"] or ""),
     }
 
 
-def result_cells(row: Row, stats: bool) -> dict[str, str]:
+def result_cells(row: Row, stats: bool, brief: bool = False) -> dict[str, str]:
     result = row.verdict or ("baseline" if row.speedup else row.status)
     cells = {
         "time": text.duration(row.median_ns),
@@ -61,7 +51,7 @@ def result_cells(row: Row, stats: bool) -> dict[str, str]:
         "rate": text.rate(row.flops, row.median_ns, "FLOP/s"),
         "error": text.small(row.rel_error),
     }
-    if row.tokens:
+    if row.tokens and not brief:
         cells |= {
             "tokens/s": text.rate(row.tokens, row.median_ns),
             "max error": text.small(row.max_error),
@@ -69,7 +59,7 @@ def result_cells(row: Row, stats: bool) -> dict[str, str]:
             "memory, warm": text.size(row.memory_warm_bytes),
             "memory, end": text.size(row.memory_end_bytes),
         }
-    return cells | (statistics_cells(row.samples_ns, row.calls_per_sample) if stats else {})
+    return cells | (statistics_cells(row) if stats else {})
 
 
 def messages(rows: Iterable[Row], where: Callable[[Row], str]) -> list[str]:
@@ -87,7 +77,7 @@ def legend(rows: Iterable[Row]) -> Iterator[Section]:
 
 
 def _workload_section(rows: Sequence[Row], stats: bool) -> Section:
-    shared, own = factored([row.case for row in rows])
+    shared, own = text.factored([row.case for row in rows])
     lines = []
     for same_case in grouped(rows, lambda row: row.case):
         for row in same_case:

@@ -59,14 +59,18 @@ def paired_speedup(baseline: ArrayLike, candidate: ArrayLike) -> Interval:
 
 
 def mean_interval(values: ArrayLike, alpha: float = ALPHA) -> Interval:
-    """Student's interval, for the few values that whole processes give."""
+    """For the few values that whole processes give: Student's interval, or from six values on Tukey and
+    McLaughlin's for a trimmed mean, so that one disturbed process doesn't hide what the others show."""
     from scipy.special import stdtrit
 
-    values = np.asarray(values, dtype=np.float64)
-    mean, n = float(values.mean()), len(values)
-    if n < 2:
+    ordered = np.sort(np.asarray(values, dtype=np.float64))
+    n, trim = len(ordered), (len(ordered) - 1) // 5
+    kept = ordered[trim : n - trim]
+    mean, freedom = float(kept.mean()), len(kept) - 1
+    if not freedom:
         return Interval(mean, -inf, inf)
-    margin = float(stdtrit(n - 1, 1 - alpha / 2) * values.std(ddof=1) / np.sqrt(n))
+    variance = n * np.clip(ordered, kept[0], kept[-1]).var() / (freedom * len(kept))
+    margin = float(stdtrit(freedom, 1 - alpha / 2) * np.sqrt(variance))
     return Interval(mean, mean - margin, mean + margin)
 
 
@@ -89,3 +93,40 @@ def drifted(samples: Sequence[float], tolerance: float = 0.1) -> bool:
         return False
     first, last = median_interval(samples[:third]), median_interval(samples[-third:])
     return max(first.low / last.high, last.low / first.high) > 1 + tolerance
+
+
+class Mean(NamedTuple):
+    mean: float
+    deviation: float
+    rounds: int
+
+    @classmethod
+    def of(cls, values: ArrayLike) -> "Mean":
+        values = np.asarray(values, dtype=np.float64)
+        return cls(float(values.mean()), float(values.std(ddof=1)) if len(values) > 1 else 0.0, len(values))
+
+
+def ratio_of_means(before: Mean, after: Mean) -> Interval:
+    """after / before, for independent samples: every r that Welch's test can't tell from it (Fieller's interval)."""
+    from scipy.special import stdtrit
+
+    ratio = after.mean / before.mean
+    if min(before.rounds, after.rounds) < 2:
+        return Interval(ratio, 0.0, inf)
+    b, a = ((side.deviation / side.mean) ** 2 / side.rounds for side in (before, after))
+    if a + b == 0:
+        return Interval(ratio, ratio, ratio)
+    freedom = (a + b) ** 2 / (a**2 / (after.rounds - 1) + b**2 / (before.rounds - 1))
+    t2 = float(stdtrit(freedom, 1 - ALPHA / 2)) ** 2
+    if t2 * max(a, b) >= 1:  # a mean that can't be told from zero
+        return Interval(ratio, 0.0, inf)
+    margin = (t2 * (a + b - t2 * a * b)) ** 0.5
+    return Interval(ratio, ratio * (1 - margin) / (1 - t2 * b), ratio * (1 + margin) / (1 - t2 * b))
+
+
+def ratio_of_medians(before: ArrayLike, after: ArrayLike) -> Interval:
+    """after / before, for independent samples. The bounds set each median's worst case against the other's."""
+    b, a = median_interval(before), median_interval(after)
+    if not min(b.low, a.low) > 0:
+        return Interval(a.estimate / b.estimate, 0.0, inf)
+    return Interval(a.estimate / b.estimate, a.low / b.high, a.high / b.low)

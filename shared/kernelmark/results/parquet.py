@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from kernelmark.errors import UsageError
 from kernelmark.results.files import write_atomically
-from kernelmark.results.row import SCHEMA_VERSION, Row
+from kernelmark.results.row import Row
 
 JSON_COLUMNS = frozenset(f.name for f in fields(Row) if get_origin(f.type) is dict)
 _SCALARS = {
@@ -42,25 +42,15 @@ def write_rows(path: Path, rows: Iterable[Row]) -> None:
         for row in rows
     ]
     buffer = pa.BufferOutputStream()
-    pq.write_table(pa.Table.from_pylist(records, SCHEMA), buffer, compression="zstd")
+    pq.write_table(pa.Table.from_pylist(records, SCHEMA), buffer, compression="zstd", row_group_size=2000)
     write_atomically(path, buffer.getvalue().to_pybytes())
-
-
-def require_known_version(path: Path, version: int) -> None:
-    if version > SCHEMA_VERSION:
-        raise UsageError(
-            f"{path} has schema version {version}, and this Kernelmark reads up to {SCHEMA_VERSION}; upgrade it"
-        )
 
 
 def read_rows(path: Path) -> list[Row]:
     try:
         with pq.ParquetFile(path) as file:
             records = file.read().to_pylist()
-        require_known_version(path, max((record["schema_version"] for record in records), default=0))
-        return [
-            Row(**{n: json.loads(record[n]) if n in JSON_COLUMNS else record[n] for n in SCHEMA.names})
-            for record in records
-        ]
-    except (OSError, KeyError, pa.ArrowException) as error:
-        raise UsageError(f"{path} is not a Kernelmark result file: {error}") from error
+        return [Row.from_record(r | {name: json.loads(r[name]) for name in JSON_COLUMNS & r.keys()}) for r in records]
+    except (OSError, KeyError, TypeError, ValueError, pa.ArrowException) as error:
+        cause = f"it lacks the column {error}" if isinstance(error, KeyError) else error
+        raise UsageError(f"{path} can't be read as Kernelmark's results: {cause}") from error

@@ -1,6 +1,6 @@
 """A row is one case × kernel × configuration. A missing value is null, never 0."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from itertools import accumulate
 from typing import Any
@@ -21,6 +21,11 @@ FLAGS = {
     "default": "the configuration that the tuner had to beat",
     "cut": "a clear loser, given only a few samples",
 }
+
+
+def require_known_version(version: int) -> None:
+    if version > SCHEMA_VERSION:
+        raise ValueError(f"it has schema version {version}, and this Kernelmark reads up to {SCHEMA_VERSION}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +100,10 @@ class Row:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Row":
-        columns: dict[str, Any] = record | {"started": datetime.fromisoformat(record["started"])}
+        """Other keys are ignored, and optional columns may be absent."""
+        require_known_version(record["schema_version"])
+        columns = {f.name: record[f.name] for f in fields(cls) if f.name in record}
+        columns["started"] = datetime.fromisoformat(str(columns["started"]))
         return cls(**columns)
 
     def by_process(self) -> list[list[float]]:

@@ -8,6 +8,11 @@ import numpy as np
 from kernelmark.results.row import Row
 
 
+def statistics(row: Row) -> dict[str, Any] | None:
+    """An imported row brings its own."""
+    return row.details.get("statistics") or (summary(row.samples_ns, row.calls_per_sample) if row.samples_ns else None)
+
+
 def summary(samples_ns: Sequence[float], calls_per_sample: int | None) -> dict[str, Any]:
     samples = np.asarray(samples_ns)
     mean, deviation = float(samples.mean()), float(samples.std(ddof=1)) if len(samples) > 1 else None
@@ -30,5 +35,5 @@ def printed(row: Row) -> dict[str, Any]:
     """A row as `--format json` gives it: the stored columns, and those that follow from its samples."""
     return row.record() | {
         "tokens_per_second": row.tokens * 1e9 / row.median_ns if row.tokens and row.median_ns else None,
-        "statistics": summary(row.samples_ns, row.calls_per_sample) if row.samples_ns else None,
+        "statistics": statistics(row),
     }

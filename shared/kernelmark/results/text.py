@@ -66,3 +66,12 @@ def assignments(values: Mapping[str, Any]) -> str:
 
 def kernel_label(kernel: str, config: Mapping[str, Any]) -> str:
     return f"{kernel}({assignments(config)})" if config else kernel
+
+
+def factored(names: Sequence[str]) -> tuple[str, dict[str, str]]:
+    """The part that all these case names share, and what is left of each."""
+    parts = {name: name.split(",") for name in names}
+    shared = [part for part in parts[names[0]] if all(part in own for own in parts.values())]
+    return " ".join(shared), {
+        n: " ".join(p for p in own if p not in shared) or "(as above)" for n, own in parts.items()
+    }

@@ -2,8 +2,6 @@
 
 from functools import cached_property
 
-import numpy as np
-
 from kernelmark.backend import Array, Backend
 from kernelmark.workloads import Case
 from kernelmark.workloads.reference import Reference
@@ -57,6 +55,6 @@ class Buffers:
     def changed(self) -> str | None:
         """The name of an input that no longer holds its values."""
         for array, tensor in zip(self.arrays, self.draw.tensors, strict=False):
-            if not np.array_equal(self.backend.download(array)[0], tensor.values):
+            if not self.backend.holds(array, tensor):
                 return tensor.name
         return None

@@ -25,6 +25,11 @@ class Task:
     suite: str | None = None
 
     @property
+    def key(self) -> tuple[str, str]:
+        """A row's `workload` and `case`."""
+        return self.case.workload, self.case.name
+
+    @property
     def timed(self) -> bool:
         return self.suite not in PARITY_SUITES
 

@@ -1,6 +1,7 @@
 """Which kernels run on a case, and with which configurations."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kernelmark.errors import UsageError, unknown
 from kernelmark.registry import Config
@@ -60,16 +61,17 @@ def entries_for(station: Station, task: Task) -> list[Entry]:
     entries: dict[str, Entry] = {}
     for kernel in kernels:
         pinned = {key: values for key, values in request.config.items() if key in kernel.options}
-        found = _saved_winner(station, case, kernel) if kernel.options and not pinned else []
+        found = saved_winner(station, case, kernel.name) if kernel.options and not pinned else []
         for entry in found or configure(station, case, kernel.name, list(combinations(pinned))):
-            entries[repr((entry.kernel, entry.config))] = entry
+            entries[entry.key] = entry
     return list(entries.values())
 
 
-def _saved_winner(station: Station, case: Case, kernel: Listing) -> list[Entry]:
+def saved_winner(station: Station, case: Case, kernel: str) -> list[Entry]:
     """The tuner's choice, unless the kernel has since changed so that it no longer fits."""
-    saved = station.agree(tuned.load(station.request.backend, station.catalogue.device.name, kernel.name, case))
-    if saved is None or not {*saved} <= {*kernel.options}:
+    name = tuned.name(station.request.backend, station.catalogue.device.name, kernel, case)
+    saved = station.agree(station.winners.get(name))
+    if saved is None:
         return []
-    (entry,) = configure(station, case, kernel.name, [saved])
-    return [] if entry.refusal else [Entry(entry.kernel, entry.config, tuned=True, known_fault=entry.known_fault)]
+    (entry,) = configure(station, case, kernel, [saved])
+    return [] if entry.refusal or not saved.keys() <= entry.config.keys() else [replace(entry, tuned=True)]

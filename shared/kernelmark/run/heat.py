@@ -1,5 +1,6 @@
 """A heat takes some kernels through one case in one worker: check, sample, and check again."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -26,6 +27,10 @@ class Entry:
     tuned: bool = False
     known_fault: str | None = None
     refusal: Fault | None = None  # settled without running it
+
+    @property
+    def key(self) -> str:
+        return json.dumps([self.kernel, self.config], sort_keys=True)
 
 
 @dataclass

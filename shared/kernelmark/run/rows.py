@@ -43,7 +43,7 @@ def _finite(value: float) -> float | None:
     return value if isfinite(value) and value > 0 else None
 
 
-def _anonymous(message: str) -> str:
+def anonymous(message: str) -> str:
     for folder, short in ((Path.cwd(), "."), (Path.home(), "~")):
         if len(folder.parts) > 1:
             message = message.replace(f"{folder}/", f"{short}/")
@@ -82,12 +82,13 @@ def make_row(station: Station, stamp: Stamp, task: Task, entry: Entry, outcomes:
         flags |= {"known-fault"} if task.suite == "conformance" else set()
     if not catalogue.too_large(case):
         columns |= {"flops": case.flops(), "bytes": case.bytes(), "tokens": case.tokens()}
-    peak_flops = device.peak_flops.get(columns.get("precision", case.dtype))
+    peaks, peak_bandwidth = station.peaks or (device.peak_flops, device.peak_bandwidth)
+    peak_flops = peaks.get(columns.get("precision", case.dtype))
     if series:
         columns |= _times(series)
         seconds = columns["median_ns"] * 1e-9
         # A warm cache can beat the memory's bandwidth. A measured peak is itself a few percent uncertain.
-        ceilings = [(case.flops(), peak_flops), (case.bytes(), catalogue.cache == "cold" and device.peak_bandwidth)]
+        ceilings = [(case.flops(), peak_flops), (case.bytes(), catalogue.cache == "cold" and peak_bandwidth)]
         raised = {
             "above-peak": any(peak and work / seconds > 1.1 * peak for work, peak in ceilings),
             "drift": any(drifted(one.ns) for one in series),
@@ -107,12 +108,12 @@ def make_row(station: Station, stamp: Stamp, task: Task, entry: Entry, outcomes:
         device=device.name,
         device_kind=device.kind,
         status=status,
-        message=message and _anonymous(message),
+        message=message and anonymous(message),
         flags=sorted(flags),
         timer=catalogue.timer,
         cache=catalogue.cache,
         peak_flops=peak_flops,
-        peak_bandwidth=device.peak_bandwidth,
+        peak_bandwidth=peak_bandwidth,
         versions=device.versions,
         driver=device.driver,
         threads=device.threads,

@@ -5,7 +5,7 @@ import json
 import subprocess
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,25 +40,27 @@ class Programme:
     tasks: list[Task]
 
 
-def open_site(request: Request) -> Site:
+def open_site(request: Request, listener: Listener) -> Site:
     if request.scheduler is None:
         return Local(request)
     from kernelmark.run.cluster import Cluster
 
-    return Cluster(request)
+    return Cluster(request, listener.note)
 
 
-def resolve(request: Request, site: Site, listener: Listener) -> Programme:
+def resolve(request: Request, site: Site, listener: Listener, dry: bool = False) -> Programme:
+    """`dry` is for a request that won't run, and so needs neither the accelerator nor the memory."""
     ecosystem = find_ecosystem(request.backend)
     known = workloads_of(ecosystem)
-    select(request, known, known, ["quick"] if request.case is None else [*ecosystem.suites, "quick"])  # fail early
+    if request.workloads or request.suite:  # name a mistake before a framework takes seconds to load
+        select(replace(request, case=None), known, known, [*ecosystem.suites, "quick"])
     catalogue = call(site, lambda station: station.catalogue)
     device = catalogue.device
-    suites = ["quick"] if device.kind == "cpu" else ecosystem.suites
+    suites = ["quick"] if device.kind == "cpu" and not dry else ecosystem.suites
     tasks = select(request, known, runnable_workloads(request, catalogue), suites)
     workloads = dict.fromkeys(task.case.workload for task in tasks)
     require_known_options(request, [k for name in workloads for k in chosen_kernels(request, catalogue, name)])
-    if all(catalogue.too_large(task.case) for task in tasks):
+    if not dry and all(catalogue.too_large(task.case) for task in tasks):
         case = tasks[0].case
         raise UsageError(f"{case.workload} {case.name} {catalogue.too_large(case)}")
     if device.notice:
@@ -82,7 +84,8 @@ def _fingerprint(programme: Programme, extra: Any) -> str:
     facts = [
         [(task.case.workload, task.case.params, task.suite) for task in programme.tasks],
         [request.backend, request.kernels, request.config, request.baseline, request.processes, request.label],
-        [device.name, device.versions, device.driver, device.threads, catalogue.timer, catalogue.cache],
+        request.scheduler is None
+        and [device.name, device.versions, device.driver, device.threads, catalogue.timer, catalogue.cache],
         list(request.sources.values()),
         extra,
     ]

@@ -4,10 +4,13 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from random import Random
+from time import sleep
 from typing import Any
 
 from kernelmark.backend import Device, find_ecosystem
 from kernelmark.errors import UsageError, beyond_memory
+from kernelmark.registry import Config
+from kernelmark.results import tuned
 from kernelmark.run.heat import Entry, Heat, Outcome, Rules
 from kernelmark.run.process import Process, available_memory
 from kernelmark.run.protocol import Fault
@@ -45,17 +48,26 @@ class Catalogue:
         return beyond_memory(needed, self.host_memory) if needed > self.host_memory else None
 
 
+def _offence(entry: Entry, fault: Fault) -> tuple[str, str]:
+    """Once a kernel has failed alone, the same failure is believed. A crash needs proof for each configuration."""
+    return entry.key if fault.status == "crashed" else entry.kernel, fault.status
+
+
 class Station:
-    def __init__(self, request: Request, interpreter: Interpreter | None = None) -> None:
+    def __init__(
+        self, request: Request, interpreter: Interpreter | None = None, winners: dict[str, Config] | None = None
+    ) -> None:
+        self.winners = tuned.read_all() if winners is None else winners
         self.request, self.interpreter = request, interpreter or Interpreter()
         self.ecosystem = find_ecosystem(request.backend)
         if not shutil.which(self.interpreter.python):
             raise UsageError(f"{self.interpreter.python} is not a Python interpreter that can be run")
         self._process: Process | None = None
         self._catalogue: Catalogue | None = None
+        self.peaks: tuple[dict[str, float], float | None] | None = None
         self._opened = False
         self._guests: set[str] = set()  # the entries that have run in this worker
-        self._convicted: set[tuple[str, str]] = set()  # kernels that have failed alone, and how
+        self._convicted: set[tuple[str, str]] = set()
 
     def start(self) -> Process:
         """Have a worker starting, without waiting for it."""
@@ -95,12 +107,21 @@ class Station:
         assert self._catalogue
         return self._catalogue
 
+    def measure_peaks(self) -> None:
+        if self.peaks is None:
+            try:
+                self.peaks = tuple(self.process.ask("peaks"))
+            except Fault:  # such as too little memory; the rows then have no peak
+                self.peaks = ({}, None)
+
     def agree(self, value: Any) -> Any:
         """The leading host's JSON value."""
         return self.process.ask("agree", value) if self.catalogue.device.hosts > 1 else value
 
     def close(self) -> None:
-        if self._process:
+        if self._process and self._process.alive:
+            if self._catalogue and self._catalogue.device.hosts > 1:
+                sleep(1)  # one worker's death aborts the others, which may not yet have passed on their last reply
             self._process.close()
 
     def retire(self) -> None:
@@ -110,7 +131,7 @@ class Station:
 
     def heat(self, entries: dict[int, Entry]) -> Heat:
         heat = Heat(self.process, self.catalogue.shortest_sample_ns, self.catalogue.cache == "warm", entries)
-        self._guests.update(repr((entry.kernel, entry.config)) for entry in entries.values())
+        self._guests.update(entry.key for entry in entries.values())
         return heat
 
     def measure(self, case: Case, entries: Sequence[Entry], rules: Rules) -> list[Outcome]:
@@ -124,7 +145,7 @@ class Station:
             self.retire()
             outcomes |= self._together(case, {slot: field[slot]}, rules)
             if fault := outcomes[slot].fault:
-                self._convicted.add((field[slot].kernel, fault.status))
+                self._convicted.add(_offence(field[slot], fault))
         if suspects:
             self.retire()
 
@@ -142,7 +163,7 @@ class Station:
     def _doubtful(self, entry: Entry, fault: Fault | None) -> bool:
         if fault is None or fault.certain or (entry.known_fault and fault.status == "wrong"):
             return False
-        return fault.slot < 0 or (entry.kernel, fault.status) not in self._convicted
+        return fault.slot < 0 or _offence(entry, fault) not in self._convicted
 
     def _together(self, case: Case, entries: dict[int, Entry], rules: Rules) -> dict[int, Outcome]:
         """Run heats, with a new worker after each death, until every entry has an outcome."""

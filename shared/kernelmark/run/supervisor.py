@@ -17,6 +17,8 @@ def run_case(station: Station, task: Task, stamp: Stamp) -> list[Row]:
     entries = entries_for(station, task)
     timed = task.timed and station.catalogue.device.timed
     repeats = station.request.processes if timed else 1
+    if timed:
+        station.measure_peaks()
     outcomes = []
     for _ in range(repeats):
         if repeats > 1:
@@ -29,9 +31,9 @@ def run_case(station: Station, task: Task, stamp: Stamp) -> list[Row]:
 def benchmark(request: Request, listener: Listener | None = None) -> list[Row]:
     """Check and time kernels, store the rows, and return them. Raises `UsageError` for a request that can't run."""
     listener = listener or Listener()
-    with closing(open_site(request)) as site:
+    with closing(open_site(request, listener)) as site:
         programme = resolve(request, site, listener)
-        order = {(task.case.workload, task.case.name): task for task in programme.tasks}
+        order = {task.key: task for task in programme.tasks}
         with recording(programme, listener, "run") as (journal, stamp):
             finished = {(row.workload, row.case) for row in journal.rows}
             waiting = {key: task for key, task in order.items() if key not in finished}

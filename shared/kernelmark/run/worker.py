@@ -118,6 +118,9 @@ class Server:
     def state(self) -> dict[str, Any]:
         return {"memory": self.backend.live_memory(), "conditions": self.backend.conditions()}
 
+    def peaks(self) -> tuple[dict[str, float], float | None]:
+        return self.backend.peaks()
+
     def agree(self, value: Any) -> Any:
         return value
 

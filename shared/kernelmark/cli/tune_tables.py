@@ -1,0 +1,73 @@
+"""A sweep, or the space that it would search, as tables and as JSON."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from math import inf
+from typing import Any
+
+from kernelmark.cli.document import Section
+from kernelmark.cli.run_tables import environment, grouped, legend, messages, result_cells
+from kernelmark.results import text
+from kernelmark.results.row import Row
+from kernelmark.tune.space import Space
+from kernelmark.workloads.parameters import spell
+
+_TRIALS_SHOWN = 20
+
+
+def _line(row: Row, stats: bool) -> dict[str, str]:
+    details = {name: value for name, value in row.details.items() if not isinstance(value, dict | list)}
+    return {name: spell(value) for name, value in (row.config | details).items()} | result_cells(row, stats, brief=True)
+
+
+def _sweep_sections(rows: Sequence[Row], stats: bool) -> Iterator[Section]:
+    trials, finals = (
+        sorted((row for row in rows if row.stage == stage), key=lambda row: row.median_ns or inf)
+        for stage in ("trial", "final")
+    )
+    counts = ", ".join(f"{count} {status}" for status, count in Counter(row.status for row in trials).items())
+    more = [f"The fastest {_TRIALS_SHOWN} are shown; the result file has all."] * (len(trials) > _TRIALS_SHOWN)
+    yield Section(
+        f"{rows[0].kernel} on {rows[0].workload} {rows[0].case}: {len(trials)} trials" + f" ({counts})" * bool(trials),
+        [_line(row, stats) for row in trials[:_TRIALS_SHOWN]],
+        more + messages(trials, lambda row: text.assignments(row.config))[:_TRIALS_SHOWN],
+    )
+    winner = next((row for row in finals if "winner" in row.flags), None)
+    title = f"Winner: {text.kernel_label(winner.kernel, winner.config)}" if winner else "No verified winner"
+    yield Section(title, [_line(row, stats) for row in finals], messages(finals, lambda r: text.assignments(r.config)))
+
+
+def tune_sections(rows: Sequence[Row], stats: bool) -> Iterator[Section]:
+    yield Section(environment(rows[0]))
+    for same_case in grouped(rows, lambda row: (row.workload, row.case)):
+        yield from _sweep_sections(same_case, stats)
+    yield from legend(rows)
+
+
+def space_sections(spaces: Sequence[Space]) -> Iterator[Section]:
+    for space in spaces:
+        reasons = Counter(entry.refusal.message for entry in space.entries if entry.refusal)
+        yield Section(
+            f"{space.default.kernel} on {' '.join(space.task.key)}: "
+            f"{len(space.entries):,} configurations, {len(space.legal):,} legal",
+            notes=[
+                *(f"{count:,} illegal: {reason}" for reason, count in reasons.most_common(_TRIALS_SHOWN)),
+                f"default: {text.assignments(space.default.config)}",
+            ],
+        )
+    for same in grouped(spaces, lambda space: tuple(entry.key for entry in space.legal)):
+        title = f"Legal for {' and '.join(space.task.case.name for space in same)}"
+        yield Section(title, notes=[text.assignments(entry.config) for entry in same[0].legal])
+
+
+def space_records(spaces: Sequence[Space]) -> Iterator[dict[str, Any]]:
+    for space in spaces:
+        for entry in space.entries:
+            yield {
+                "workload": space.task.case.workload,
+                "case": space.task.case.name,
+                "kernel": entry.kernel,
+                "config": entry.config,
+                "legal": not entry.refusal,
+                "reason": entry.refusal and entry.refusal.message,
+            }

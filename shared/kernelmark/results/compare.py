@@ -1,0 +1,158 @@
+"""Before against after: pair the rows of two sets of results, and judge each pair."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from math import inf
+from statistics import median
+from typing import Any
+
+from kernelmark.measure.statistics import THRESHOLD, Interval, Mean, ratio_of_means, ratio_of_medians, verdict
+from kernelmark.results.row import Row
+
+# A process has a bias of its own, which only several processes a side can average out.
+ENOUGH_PROCESSES, LOOSE_THRESHOLD = 5, 0.10
+
+
+@dataclass(frozen=True)
+class Change:
+    """`verdict` is `same`, `faster`, `slower` or `inconclusive` where both sides have times. Otherwise it is
+    `missing`, `new`, `refused`, `fixed`, `unchanged`, or the status that a formerly right kernel now has."""
+
+    before: Row | None
+    after: Row | None
+    verdict: str
+    reason: str | None = None
+    before_ns: float | None = None
+    after_ns: float | None = None
+    ratio: Interval | None = None  # after / before: above 1 is slower
+    threshold: float | None = None
+    method: str | None = None
+
+    @property
+    def row(self) -> Row:
+        """Either side, for the names that they share."""
+        row = self.after or self.before
+        assert row
+        return row
+
+    @property
+    def fails_gate(self) -> bool:
+        passing = ("same", "faster", "inconclusive", "new", "fixed", "unchanged")
+        return self.verdict not in passing or bool(self.after and self.after.failed)
+
+
+def mean_of(row: Row) -> Mean:
+    """Imported rows may have only this summary."""
+    if row.samples_ns:
+        return Mean.of(row.samples_ns)
+    stats = row.details["statistics"]
+    return Mean(stats["mean_ns"], stats["stddev_ns"], stats["rounds"])
+
+
+def _timed(before: Row, after: Row, threshold: float | None) -> Change:
+    times, usual = (before.median_ns, after.median_ns), LOOSE_THRESHOLD
+    processes = min(len(row.process_samples or [1]) for row in (before, after))
+    if before.run_id == after.run_id and after.stage == "after" and after.speedup:
+        ratio = Interval(after.speedup, after.speedup_low or 0.0, after.speedup_high or inf).inverse()
+        method, usual = f"{processes} pairs of processes", THRESHOLD
+    elif not (before.samples_ns and after.samples_ns):
+        means = [mean_of(before), mean_of(after)]
+        ratio, times, method = ratio_of_means(*means), (means[0].mean, means[1].mean), "means, Welch interval"
+    elif processes == 1:
+        ratio, method = ratio_of_medians(before.samples_ns, after.samples_ns), "medians"
+    else:
+        means = [Mean.of([median(samples) for samples in row.by_process()]) for row in (before, after)]
+        ratio, times = ratio_of_means(*means), (means[0].mean, means[1].mean)
+        method = f"{processes} processes a side"
+        usual = THRESHOLD if processes >= ENOUGH_PROCESSES else LOOSE_THRESHOLD
+    reason = None
+    if threshold is None and usual == LOOSE_THRESHOLD:
+        reason = f"the threshold is {usual:.0%}; {THRESHOLD:.0%} needs `ab`, or --processes {ENOUGH_PROCESSES} a side"
+    threshold = usual if threshold is None else threshold
+    return Change(before, after, verdict(ratio.inverse(), threshold), reason, *times, ratio, threshold, method)
+
+
+def _conditions(row: Row) -> dict[str, str]:
+    return {"devices": f"{row.device} ({row.device_kind})", "timers": row.timer, "cache modes": row.cache}
+
+
+def _judge(before: Row | None, after: Row | None, threshold: float | None) -> Change:
+    if after is None:
+        return Change(before, None, "missing", before_ns=before.median_ns if before else None)
+    if before is None:
+        return Change(None, after, "new", after.message, after_ns=after.median_ns)
+    for name, old in _conditions(before).items():
+        if old != (new := _conditions(after)[name]):
+            return Change(before, after, "refused", f"different {name}: {old} before, {new} after")
+    if before.status == after.status == "ok":
+        return _timed(before, after, threshold)
+    was_right, is_right = (row.status in ("ok", "checked") for row in (before, after))
+    if before.status == after.status:
+        outcome = "unchanged"
+    elif after.failed or (was_right and not is_right):
+        outcome = after.status
+    elif before.status == "ok":
+        outcome = "missing"
+    else:
+        outcome = "fixed" if before.failed and is_right else "new" if is_right else "unchanged"
+    reason = after.message or before.message or ("it is no longer timed" if outcome == "missing" else None)
+    return Change(before, after, outcome, reason, before.median_ns, after.median_ns)
+
+
+def _latest(rows: Iterable[Row]) -> dict[Any, list[Row]]:
+    """For each kernel and case, the rows of its latest run under each set of conditions."""
+    groups: dict[Any, dict[Any, list[Row]]] = {}
+    for row in sorted(rows, key=lambda row: row.started):
+        if row.stage != "trial" and (row.stage != "final" or "winner" in row.flags):
+            group = groups.setdefault((row.backend, row.workload, row.case, row.kernel), {})
+            same = group.setdefault(tuple(_conditions(row).values()), [])
+            same[:] = [*(other for other in same if other.run_id == row.run_id), row]
+    return {key: [row for same in group.values() for row in same] for key, group in groups.items()}
+
+
+def _pairs(before: list[Row], after: list[Row]) -> Iterator[tuple[Row | None, Row | None]]:
+    """Match exactly first. Then allow another configuration, since a default may change; then anything."""
+    for key in (lambda r: (_conditions(r), r.config), _conditions, lambda r: None):
+        waiting: dict[str, list[Row]] = {}
+        for row in after:
+            waiting.setdefault(json.dumps(key(row), sort_keys=True), []).append(row)
+        unmatched = []
+        for row in before:
+            if partners := waiting.get(json.dumps(key(row), sort_keys=True)):
+                yield row, partners.pop(0)
+            else:
+                unmatched.append(row)
+        before, after = unmatched, [row for rows in waiting.values() for row in rows]
+    yield from ((row, None) for row in before)
+    yield from ((None, row) for row in after)
+
+
+def compare(before: Sequence[Row], after: Sequence[Row], threshold: float | None = None) -> list[Change]:
+    """An `ab` run that is on both sides gives its two halves; on one side, it gives its `after`."""
+    both = {row.run_id for row in before} & {row.run_id for row in after}
+    old = _latest(row for row in before if row.stage != ("after" if row.run_id in both else "before"))
+    new = _latest(row for row in after if row.stage != "before")
+    return [
+        _judge(a, b, threshold)
+        for key in dict.fromkeys([*old, *new])
+        for a, b in _pairs(old.get(key, []), new.get(key, []))
+    ]
+
+
+def _facts(row: Row) -> dict[str, Any]:
+    variables = {f"${name}": value for name, value in row.details.get("environment", {}).items()}
+    names = ("device", "driver", "threads", "platform", "commit", "label")
+    return {**row.versions, **{name: getattr(row, name) for name in names}, **variables}
+
+
+def differences(changes: Iterable[Change]) -> list[tuple[str, str, str]]:
+    """What differs between the two sides' environments, as (name, before, after)."""
+    sides = [(_facts(change.before), _facts(change.after)) for change in changes if change.before and change.after]
+    found = [
+        (name, str(old.get(name) or "(none)"), str(new.get(name) or "(none)"))
+        for old, new in sides
+        for name in old | new
+        if old.get(name) != new.get(name)
+    ]
+    return list(dict.fromkeys(found))

@@ -1,0 +1,88 @@
+"""A Dask cluster as a site. Each Dask worker keeps a station on its own device; the client alone writes results."""
+
+import secrets
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from kernelmark.errors import UsageError
+from kernelmark.results import tuned
+from kernelmark.run.request import Request
+from kernelmark.run.site import Result
+from kernelmark.run.station import Station
+
+_CONNECT_S, _FIRST_WORKER_S = 5, 600
+
+_device = threading.Lock()  # however many threads a Dask worker has, its device does one thing at a time
+_stations: dict[str, Station] = {}
+
+
+def _release(token: str) -> None:
+    if station := _stations.pop(token, None):
+        station.close()
+
+
+def _work_here(token: str, make: Callable[[], Station], work: Callable[[Station, Any], Result], item: Any) -> Result:
+    with _device:
+        for other in [other for other in _stations if other != token]:  # left by a client that was killed
+            _release(other)
+        if token not in _stations:
+            _stations[token] = make()
+        return work(_stations[token], item)
+
+
+class Cluster:
+    def __init__(self, request: Request, note: Callable[[str], None]) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise UsageError('--scheduler needs Dask; in a clone, run pip install ".[dask]"') from None
+        self._dask, self._token = distributed, secrets.token_hex(8)
+        self._workers: list[str] | None = None
+        _ = request.sources  # read here, so that the kernel files travel with the request
+        self._here = partial(_work_here, self._token, partial(Station, request, winners=tuned.read_all()))
+        try:
+            self._client = distributed.Client(request.scheduler, timeout=_CONNECT_S, set_as_default=False)
+            if not self._client.nthreads():
+                note(f"Waiting for a worker to join {request.scheduler}.")
+                self._client.wait_for_workers(1, timeout=_FIRST_WORKER_S)
+        except (OSError, ValueError) as error:
+            raise UsageError(f"can't use the Dask scheduler {request.scheduler}: {error}") from error
+
+    @property
+    def width(self) -> int:
+        return max(1, len(self._client.nthreads(self._workers)))
+
+    def _submit(self, work: Callable[[Station, Any], Any], item: Any, workers: list[str] | None, **more: Any) -> Any:
+        task = partial(self._here, work, item)  # closed, so that Dask doesn't look for keys inside the item
+        return self._client.submit(task, key=f"kernelmark-{secrets.token_hex(8)}", workers=workers, **more)
+
+    def map(self, work: Callable[[Station, Any], Result], items: Iterable[Any]) -> Iterator[Result]:
+        for future in self._dask.as_completed([self._submit(work, item, self._workers) for item in items]):
+            try:
+                yield future.result()
+            except self._dask.KilledWorker as error:
+                raise UsageError(f"Dask gave up after losing several workers; --resume goes on: {error}") from error
+
+    def keep_to(self, device: str) -> None:
+        def matches(station: Station, _: None) -> str | None:
+            return _own_address() if station.catalogue.device.name == device else None
+
+        # Loosely placed, so that a worker which dies meanwhile doesn't leave its question waiting for ever.
+        asked = [self._submit(matches, None, [worker], allow_other_workers=True) for worker in self._client.nthreads()]
+        self._workers = sorted({*filter(None, self._client.gather(asked))})
+        if not self._workers:
+            raise UsageError(f"no worker with a {device} is left")
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._client.run(_release, self._token, on_error="ignore")
+        self._client.close()
+
+
+def _own_address() -> str:
+    from distributed import get_worker
+
+    return get_worker().address
