@@ -1,0 +1,36 @@
+"""The command that turns stored runs into a report."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from kernelmark.run.request import RUNS
+
+
+def report(
+    sources: Annotated[
+        list[Path] | None, Argument(metavar="[DIR]...", help=f"Folders or files of results. Default: {RUNS}")
+    ] = None,
+    against: Annotated[
+        Path | None, Option(metavar="DIR", help="The results to compare with. Default: each kernel's run before.")
+    ] = None,
+    out: Annotated[Path, Option(metavar="DIR", help="Where the report goes.")] = Path("reports/site"),
+    expect: Annotated[
+        list[str] | None, Option(metavar="BACKEND", help="Name this backend as missing if it has no results.")
+    ] = None,
+    charts: Annotated[int, Option(metavar="N", min=0, help="The most charts to draw.")] = 32,
+) -> None:
+    """Merge stored runs into one page that works offline, with Markdown, JSON, and charts as SVG, PNG and CSV."""
+    from kernelmark.report import page, site
+    from kernelmark.report.compose import compose
+    from kernelmark.results.text import printable
+
+    composed = compose(sources or [RUNS], against, expect or [], charts)
+    for kind, subject, text in composed.notices:
+        print(printable(f"{kind}: {subject}: {text}"), file=sys.stderr)
+    site.write(composed, out)
+    print(printable(page.scope(composed)))
+    print("; ".join(f"{tile.number} {tile.label}" for tile in page.headline(composed)))
+    print(f"Report: {out / 'index.html'}")

@@ -1,0 +1,51 @@
+"""A chart as SVG and PNG. Nothing is fetched: vl-convert carries Vega and its font."""
+
+import json
+from math import isfinite
+from textwrap import shorten, wrap
+from typing import Any
+
+import altair as alt
+import vl_convert
+
+from kernelmark.report.drawing import DATA, THEME
+from kernelmark.report.model import Chart
+from kernelmark.results.text import printable
+
+_WIDTH, _WIDE = 570, 1160
+
+
+def _plain(value: Any) -> Any:
+    """Without control characters, which XML forbids, or numbers that JSON does."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, str):
+        return value if value.isprintable() else printable(value)
+    return None if isinstance(value, float) and not isfinite(value) else value
+
+
+def specification(chart: Chart) -> dict[str, Any]:
+    """Vega-Lite. The data goes in last, since Altair is slow to walk it."""
+    width = _WIDE if chart.wide else _WIDTH
+    subtitle = [line for part in chart.subtitle for line in wrap(part, width // 6, max_lines=3, placeholder=" …")]
+    spec = chart.drawing.to_dict(validate=False)
+    spec |= {
+        "title": {"text": shorten(chart.title, width // 8, placeholder=" …"), "subtitle": subtitle},
+        "width": width,
+        "autosize": {"type": "fit-x", "contains": "padding"},
+        "config": THEME,
+        "datasets": spec.get("datasets", {}) | {DATA: json.loads(chart.data.write_json())},
+    }
+    return _plain(spec)
+
+
+def svg(chart: Chart) -> str:
+    version = ".".join(alt.SCHEMA_VERSION.removeprefix("v").split(".")[:2])
+    known = version if version in vl_convert.get_vegalite_versions() else None
+    return vl_convert.vegalite_to_svg(specification(chart), known, allowed_base_urls=[])
+
+
+def png(drawing: str) -> bytes:
+    return vl_convert.svg_to_png(drawing, scale=1.5)

@@ -1,0 +1,131 @@
+"""What got slower. The frames find the pairs that could have changed, and `compare` judges only those."""
+
+from collections.abc import Iterator
+from math import isfinite, log
+
+import polars as pl
+
+from kernelmark.measure.statistics import THRESHOLD
+from kernelmark.report import wording
+from kernelmark.report.frames import CASE, PLATFORM, newest, results
+from kernelmark.report.load import with_samples
+from kernelmark.report.model import Cell, Record, Table, Topic
+from kernelmark.report.topics.findings import KERNEL
+from kernelmark.results import text
+from kernelmark.results.compare import ENOUGH_PROCESSES, LOOSE_THRESHOLD, Change, compare, differences
+
+MOST_JUDGED = 1000
+_SAME = (*PLATFORM, *CASE, "kernel")
+_OUTCOME = {
+    **dict.fromkeys(("verdict", "before_run_id", "method", "differences"), pl.String),
+    **dict.fromkeys(("before_ns", "after_ns", "ratio", "ratio_low", "ratio_high", "threshold"), pl.Float64),
+}
+
+
+def _pairs(before: pl.DataFrame, after: pl.DataFrame, *also: str) -> pl.DataFrame:
+    """Rows of the same configuration, and a kernel's only row on each side, since its default may have changed."""
+    old, new = (
+        side.select(
+            *_SAME, *also, "config", "status", "median_ns", "id", processes=pl.col("process_samples").list.len()
+        ).with_columns(single=pl.len().over(*_SAME, *also) == 1)
+        for side in (before, after)
+    )
+    exact = new.join(old, [*_SAME, *also, "config"], suffix="_before", coalesce=False)
+    sole = new.filter("single").join(old.filter("single"), [*_SAME, *also], suffix="_before", coalesce=False)
+    facts = pl.col(r"^(id|status|median_ns|processes)(_before)?$")
+    return pl.concat([exact.select(facts), sole.select(facts)]).unique("id").with_columns(interleaved=bool(also))
+
+
+def _suspects(pairs: pl.DataFrame) -> pl.DataFrame:
+    """The gravest first. With one process on a side, medians within the threshold can't be called a change."""
+    shift = (pl.col("median_ns") / pl.col("median_ns_before")).log()
+    exact = (pl.min_horizontal("processes", "processes_before") == 1) & ~pl.col("interleaved")
+    quiet = exact & (shift.abs() < log(1 + LOOSE_THRESHOLD))
+    timed = (pl.col("status") == "ok") & (pl.col("status_before") == "ok")
+    return (
+        pairs.filter(
+            pl.when(timed).then(~quiet.fill_null(False)).otherwise(pl.col("status") != pl.col("status_before"))
+        )
+        .with_columns(shift=shift)
+        .sort(pl.col("shift") < 0, -pl.col("shift").abs(), "id")
+    )
+
+
+def _outcome(change: Change) -> Record:
+    ratio = [value if isfinite(value) and value else None for value in change.ratio] if change.ratio else [None] * 3
+    return {
+        "verdict": change.verdict,
+        "before_run_id": change.before and change.before.run_id,
+        "method": change.method,
+        "differences": "; ".join(f"{name} {old} → {new}" for name, old, new in differences([change])),
+        "before_ns": change.before_ns,
+        "after_ns": change.after_ns,
+        **dict(zip(("ratio", "ratio_low", "ratio_high"), ratio, strict=True)),
+        "threshold": change.threshold,
+    }
+
+
+def _judged(before: pl.DataFrame, after: pl.DataFrame) -> Iterator[Record]:
+    for old, new in zip(with_samples(before), with_samples(after), strict=True):
+        if all(row.samples_ns or row.status != "ok" for row in (old, new)):
+            yield _outcome(*compare([old], [new]))
+        else:
+            yield {"verdict": "inconclusive"}
+
+
+def _cells(row: Record) -> dict[str, Cell]:
+    ratio, _, bounds = text.ratio(row["ratio"], row["ratio_low"], row["ratio_high"]).partition(" ")
+    verdict = {"missing": "no longer timed"}.get(row["verdict"], row["verdict"])
+    rule = f"{row['threshold']:.0%} threshold" if row["threshold"] else ""
+    return {
+        "verdict": Cell(verdict, rule, "good" if verdict in ("faster", "fixed") else "bad"),
+        "kernel": wording.kernel_cell(row),
+        "case": wording.case_cell(row),
+        "device": wording.device_cell(row),
+        "before": Cell(text.duration(row["before_ns"]), style="number"),
+        "after": Cell(text.duration(row["after_ns"]), style="number"),
+        "after / before": Cell(ratio, bounds.strip("()"), "number"),
+        "what differs": Cell(row["differences"] or "", style="prose"),
+    }
+
+
+def changes(rows: pl.DataFrame, stored: pl.DataFrame, current: pl.DataFrame, against: pl.DataFrame | None) -> Topic:
+    """An `ab` run brings its own other side. Any other is held against `against`, or else the run before it."""
+    earlier = (stored if against is None else results(against)).filter(pl.col("stage") != "after")
+    earlier = newest(earlier.join(current.select(*_SAME, "run_id"), [*_SAME, "run_id"], "anti", maintain_order="left"))
+    before = pl.concat([earlier.drop("name"), rows.filter(stage="before")]).with_row_index("id")
+    after = current.with_row_index("id")
+    plain, halves = pl.col("stage").is_in(["run", "final"]), pl.col("stage").is_in(["before", "after"])
+    pairs = pl.concat(
+        [
+            _pairs(before.filter(plain), after.filter(plain)),
+            _pairs(before.filter(halves), after.filter(halves), "run_id"),
+        ]
+    )
+    suspects = _suspects(pairs)
+    chosen = suspects.head(MOST_JUDGED)
+    outcomes = pl.DataFrame(list(_judged(before[chosen["id_before"]], after[chosen["id"]])), _OUTCOME)
+    found = after[chosen["id"]].select(KERNEL).hstack(outcomes)
+
+    better = pl.col("verdict").is_in(["faster", "fixed"])
+    worse = ~better & ~pl.col("verdict").is_in(["same", "inconclusive", "unchanged", "new"])
+    other = "the run before" if against is None else "the baseline runs"
+    unjudged, unsure = len(suspects) - len(chosen), len(found.filter(verdict="inconclusive"))
+    gone = 0 if against is None else len(earlier.join(current, _SAME, "anti"))
+    sentences = [
+        f"Compared with {other}: {len(pairs):,} of {wording.count(len(current), 'result')}.",
+        f"The threshold is {LOOSE_THRESHOLD:.0%}, or {THRESHOLD:.0%} for ab and with {ENOUGH_PROCESSES} processes a side.",
+        f"Inconclusive: {unsure:,}." * bool(unsure),
+        f"In the baseline only: {gone:,}." * bool(gone),
+        f"Not judged: {unjudged:,} more that may have changed; kernelmark compare judges all." * bool(unjudged),
+    ]
+    nothing = f"Nothing to compare: no result has a counterpart in {'an earlier run' if against is None else other}."
+    slower = Table("slower", "", found.filter(worse), _cells, "Nothing." if len(pairs) else nothing)
+    faster = Table("faster", "What got better", found.filter(better), _cells)
+    return Topic(
+        "slower",
+        "What got slower",
+        " ".join(filter(None, sentences)) if len(pairs) else "",
+        [slower, faster] if len(faster.data) else [slower],
+        counts={"compared": len(pairs), "inconclusive": unsure, "not_judged": unjudged, "baseline_only": gone},
+    )

@@ -1,0 +1,93 @@
+"""What is wrong, and which kernel is fastest."""
+
+import polars as pl
+
+from kernelmark.measure.statistics import THRESHOLD
+from kernelmark.report import wording
+from kernelmark.report.frames import CASE, DEVICE, FAILED, PLATFORM, TIMED, flagged
+from kernelmark.report.model import Cell, Record, Table, Topic
+from kernelmark.results import text
+from kernelmark.results.compare import LOOSE_THRESHOLD
+from kernelmark.results.row import FLAGS
+
+KERNEL = (*CASE, "dtype", *PLATFORM, "kernel", "config", "name", "flags", "run_id")
+TIMES = ("median_ns", "median_low_ns", "median_high_ns", "flops", "bytes", "rel_error")
+SPEEDUP = ("baseline", "speedup", "speedup_low", "speedup_high", "verdict")
+
+
+def wrong(current: pl.DataFrame) -> Topic:
+    def cells(row: Record) -> dict[str, Cell]:
+        impossible = row["status"] == "ok"
+        return {
+            "status": Cell("above-peak", style="bad") if impossible else wording.status_cell(row["status"]),
+            "kernel": wording.kernel_cell(row),
+            "case": wording.case_cell(row),
+            "device": wording.device_cell(row),
+            "reason": Cell(FLAGS["above-peak"] if impossible else row["message"] or "", style="prose"),
+        }
+
+    found = current.filter(FAILED | flagged("above-peak")).sort(pl.col("status") != "wrong", maintain_order=True)
+    right = current.filter(pl.col("status").is_in(["ok", "checked"]))
+    known = len(current.filter(flagged("known-fault")))
+    empty = f"Nothing. {wording.count(len(right), 'result')} matched the float64 oracle."
+    return Topic(
+        "wrong",
+        "What is wrong",
+        "Wrong answers, crashes, hangs, errors and impossible rates, in each kernel's latest run."
+        + f" Not counted: {wording.count(known, 'documented fault')}, listed under Failures." * bool(known),
+        [Table("wrong", "", found.select("status", *KERNEL, "message", "rel_error", "error_limit"), cells, empty)],
+    )
+
+
+def _fastest_cells(row: Record) -> dict[str, Cell]:
+    lead = text.ratio(row["runner_up_ns"] / row["median_ns"]) if row["runner_up"] else ""
+    return {
+        "case": wording.case_cell(row),
+        "device": wording.device_cell(row),
+        "fastest": wording.kernel_cell(row),
+        "time": wording.time_cell(row),
+        "rate": wording.rate_cell(row),
+        "over its baseline": wording.speedup_cell(row),
+        "runner-up": Cell(row["runner_up"] or "", row["runner_up_backend"] or "", "code"),
+        "lead": Cell(lead, "too close to call" if lead and not row["clear_lead"] else "", "number"),
+    }
+
+
+def fastest(current: pl.DataFrame) -> Topic:
+    contest = (*CASE, *DEVICE)
+    ranked = (
+        current.filter(TIMED)
+        .select(*KERNEL, *TIMES, *SPEEDUP, "hardware")
+        .with_columns(contest=pl.int_range(pl.len()))
+        .with_columns(pl.col("contest").min().over(contest))
+        .sort("contest", "median_ns")
+    )
+
+    def second(value: str | pl.Expr) -> pl.Expr:
+        column = pl.col(value) if isinstance(value, str) else value
+        return pl.when(pl.col("contest").shift(-1) == pl.col("contest")).then(column.shift(-1))
+
+    together = (second("run_id") == pl.col("run_id")) & ~flagged("alone") & ~second(flagged("alone"))
+    margin = 1 + pl.when(together).then(THRESHOLD).otherwise(LOOSE_THRESHOLD)
+    clear = (second("median_ns") > margin * pl.col("median_ns")) & (second("median_low_ns") > pl.col("median_high_ns"))
+    best = (
+        ranked.with_columns(
+            runner_up=second("name"),
+            runner_up_backend=second("backend"),
+            runner_up_ns=second("median_ns"),
+            clear_lead=clear,
+        )
+        .filter(pl.col("contest").is_first_distinct())
+        .sort("workload", *DEVICE, "contest")
+        .drop("contest")
+    )
+    tables = [
+        Table(f"fastest-{hardware.lower()}", title, part, _fastest_cells)
+        for hardware, title in (("accelerator", "On accelerators"), ("CPU", "On CPUs"))
+        if len(part := best.filter(hardware=hardware))
+    ]
+    intro = (
+        "For each case and device, among the kernels that were right. Times are medians with their 95% interval. "
+        f"A lead is clear when the intervals are apart and it passes {THRESHOLD:.0%}, or {LOOSE_THRESHOLD:.0%} between runs."
+    )
+    return Topic("fastest", "The fastest kernels", intro, tables, empty="No kernel was timed.")

@@ -1,0 +1,148 @@
+"""The tuner's finalists, and heat maps of its trials."""
+
+import json
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from kernelmark.report import drawing, wording
+from kernelmark.report.frames import CASE, PLATFORM, TIMED, Groups, flagged, options
+from kernelmark.report.model import Cell, Chart, Record, Table, Topic
+from kernelmark.report.topics.findings import KERNEL, SPEEDUP, TIMES
+from kernelmark.results import text
+from kernelmark.workloads.parameters import spell
+
+_SEARCH = ("run_id", *PLATFORM, *CASE, "kernel")
+_MOST_VALUES = 36  # along an axis
+_MOST_MAPS = 2  # for a search
+_WORST = 3.0  # the slowdown at which the colours end
+
+
+def _settings(rows: pl.DataFrame) -> dict[str, pl.Series]:
+    """Each option that varies, as text, the one with most values first."""
+    configs = json.loads(f"[{rows['config'].str.join(',').item()}]")
+    names = dict.fromkeys(name for config in configs for name in config)
+    columns = {name: pl.Series([spell(config.get(name)) for config in configs]) for name in names}
+    varied = {name: column for name, column in columns.items() if column.n_unique() > 1}
+    return dict(sorted(varied.items(), key=lambda item: -item[1].n_unique()))
+
+
+def _axis_values(rows: pl.DataFrame, axis: str) -> list[str]:
+    """The values that did best, and the marked ones, in their natural order."""
+    best = rows.group_by(axis).agg(pl.col("median_ns").min(), marked=pl.col("mark").is_not_null().any())
+    kept = best.sort(~pl.col("marked"), "median_ns", axis, nulls_last=True).head(_MOST_VALUES)
+    return kept.sort(pl.col(axis).cast(pl.Float64, strict=False), axis)[axis].to_list()
+
+
+def _about(cell: Record) -> str:
+    result = f"{text.duration(cell['median_ns'])}, {text.ratio(cell['over_best'])}" if cell["median_ns"] else None
+    config = wording.spaced(options(cell["config"]))
+    return wording.joined([config, result or cell["status"], f"best of {wording.count(cell['trials'], 'trial')}"])
+
+
+def _marks(data: pl.DataFrame, x: Any, y: Any) -> Any:
+    worst = min(_WORST, max([1.1, *data["over_best"].drop_nulls()]))
+    scale = alt.Scale(type="log", domain=[1, worst], scheme="viridis", reverse=True, clamp=True, nice=False)
+    ticks = [round(worst ** (step / 4), 2) for step in range(4)]
+    legend = alt.Legend(title=["time over", "the best"], values=[*ticks, worst], gradientLength=120)
+    legend.labelExpr = f"format(datum.value, '.2~f') + (datum.value >= {_WORST} ? '× or more' : '×')"
+    base = drawing.canvas().encode(x=x, y=y)
+    cell = {"stroke": "white", "strokeWidth": 1}
+    untimed = base.transform_filter("!isValid(datum.over_best)")
+    return alt.layer(
+        base.transform_filter("isValid(datum.over_best)")
+        .mark_rect(**cell)
+        .encode(color=alt.Color("over_best:Q", scale=scale, legend=legend), description="about:N"),
+        untimed.mark_rect(color=drawing.FAINT, **cell).encode(description="about:N"),
+        untimed.mark_text(color=drawing.MUTED, aria=False).encode(
+            text=alt.condition("datum.status == 'checked'", alt.value("·"), alt.value("×"))
+        ),
+        base.transform_filter("isValid(datum.mark)")
+        .mark_point(fill="white", stroke=drawing.INK, strokeWidth=1.4, size=70, opacity=1)
+        .encode(
+            shape=alt.Shape(
+                "mark:N", title=None, scale=alt.Scale(domain=["winner", "default"], range=["diamond", "circle"])
+            ),
+            description="about:N",
+        ),
+    )
+
+
+def _heat_map(rows: pl.DataFrame, settings: dict[str, pl.Series], across: str, up: str | None) -> Chart:
+    rows = rows.with_columns(x=settings[across], y=settings[up] if up else pl.lit(""))
+    marks = (
+        rows.drop_nulls("mark").sort("mark", descending=True).unique(["x", "y"], keep="first").select("x", "y", "mark")
+    )
+    xs, ys = _axis_values(rows, "x"), _axis_values(rows, "y")
+    trials = rows.filter(stage="trial")
+    data = (
+        trials.with_columns(over_best=pl.col("median_ns") / pl.col("median_ns").min())
+        .filter(pl.col("x").is_in(xs), pl.col("y").is_in(ys))
+        .sort("median_ns", pl.col("status") != "checked", nulls_last=True, maintain_order=True)
+        .group_by("x", "y", maintain_order=True)
+        .agg(pl.col("median_ns", "over_best", "status", "config", *CASE, "dtype", "device").first(), trials=pl.len())
+        .join(marks, ["x", "y"], "left", maintain_order="left")
+    )
+    data = data.with_columns(about=pl.Series(map(_about, data.iter_rows(named=True)), dtype=pl.String))
+    plain = {"ticks": False, "domain": False, "labelPadding": 5}
+    angle = 0 if sum(map(len, xs)) + 2 * len(xs) < 64 else -90
+    x = alt.X("x:O", title=across, scale=alt.Scale(domain=xs), axis=alt.Axis(labelAngle=angle, **plain))
+    y = alt.Y("y:O", title=up, scale=alt.Scale(domain=ys[::-1]), axis=alt.Axis(**plain))
+
+    first, others = rows.row(0, named=True), [name for name in settings if name not in (across, up)]
+    notes = [
+        wording.count(len(trials), "trial"),
+        f"each cell is the best over {', '.join(others)}" * bool(others),
+        f"the {_MOST_VALUES} best values an axis" * (settings[across].n_unique() > _MOST_VALUES),
+    ]
+    return Chart(
+        f"Tuning {first['kernel']}: {' × '.join(filter(None, [across, up]))}",
+        [f"{first['workload']} {wording.spaced(first['case'])}", wording.platform(first), wording.joined(notes)],
+        data,
+        _marks(data, x, y).properties(height=len(ys) * max(13, min(44, 300 // len(ys)))),
+    )
+
+
+def _heat_maps(rows: pl.DataFrame) -> Iterator[Chart]:
+    settings = _settings(rows)
+    pairs: list[tuple[str, str | None]] = [*combinations(settings, 2)] or [(name, None) for name in settings]
+    return (_heat_map(rows, settings, *pair) for pair in pairs[:_MOST_MAPS])
+
+
+def _finalist_cells(row: Record) -> dict[str, Cell]:
+    roles = ", ".join(flag for flag in ("winner", "default") if flag in row["flags"])
+    return {
+        "case": wording.case_cell(row),
+        "device": wording.device_cell(row),
+        "kernel": Cell(row["kernel"], row["backend"], "code"),
+        "configuration": Cell(wording.spaced(options(row["config"])), style="code"),
+        "result": Cell(roles, style="good" if "winner" in roles else "idle")
+        if row["status"] in ("ok", "checked")
+        else wording.status_cell(row["status"], roles),
+        "time": wording.time_cell(row),
+        "speed-up": wording.speedup_cell(row),
+    }
+
+
+def tuning(searches: pl.DataFrame) -> Topic:
+    mark = pl.coalesce(pl.when(flagged(flag)).then(pl.lit(flag)) for flag in ("winner", "default"))
+    tried = pl.col("config").filter(pl.col("stage") == "trial").n_unique()
+    groups = Groups(searches.with_columns(mark=mark), _SEARCH, TIMED.sum(), keep=tried > 1)
+    finalists = (
+        searches.filter(stage="final")
+        .sort(*_SEARCH, ~flagged("winner"), "median_ns", nulls_last=True)
+        .select(*(name for name in KERNEL if name != "name"), "status", *TIMES, *SPEEDUP)
+    )
+    return Topic(
+        "tuning",
+        "Tuning",
+        "Trials have few samples, so their colours show the landscape and no more. A blank cell was not tried, and "
+        "× failed. The finalists were timed again, in shared rounds, to name the winner.",
+        [Table("finalists", "Finalists", finalists, _finalist_cells)][: len(finalists)],
+        (chart for rows in groups for chart in _heat_maps(rows)),
+        len(groups),
+        "No tuning run is among these results. Start one with kernelmark tune.",
+    )

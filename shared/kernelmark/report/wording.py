@@ -1,0 +1,86 @@
+"""The cells and phrases that several topics share."""
+
+from collections.abc import Sequence
+
+from kernelmark.report.frames import options
+from kernelmark.report.model import Cell, Record
+from kernelmark.results import text
+from kernelmark.results.row import FAILURES
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def joined(parts: Sequence[str | None]) -> str:
+    return " · ".join(filter(None, parts))
+
+
+def spaced(case: str) -> str:
+    return case.replace(",", " ")
+
+
+def timing(row: Record) -> str:
+    return f"{row['timer']} timer, {row['cache']} cache"
+
+
+def device(row: Record) -> str:
+    return f"{row['device']} ({row['device_kind']})"
+
+
+def where(row: Record) -> str:
+    return joined([device(row), timing(row)])
+
+
+def platform(row: Record) -> str:
+    return f"{row['backend']} on {where(row)}"
+
+
+def interval(row: Record) -> str:
+    low, high = row["median_low_ns"], row["median_high_ns"]
+    return f"{text.duration(low)} – {text.duration(high)}" if low and high else ""
+
+
+def measurement(row: Record) -> str:
+    """A point's tooltip."""
+    if row["status"] != "ok":
+        return joined([row["name"], row["status"], row["message"]])
+    time = f"{text.duration(row['median_ns'])} ({interval(row)})".removesuffix(" ()")
+    rate = text.rate(row["flops"], row["median_ns"], "FLOP/s") if row["flops"] else None
+    return joined([f"{row['name']} ({row['backend']})", time, rate, *row["flags"], spaced(row["case"])])
+
+
+def case_cell(row: Record) -> Cell:
+    return Cell(row["workload"], spaced(row["case"]), "case")
+
+
+def device_cell(row: Record) -> Cell:
+    return Cell(device(row), timing(row))
+
+
+def kernel_cell(row: Record) -> Cell:
+    settings = options(row["config"]) if "tuned" in row["flags"] or "winner" in row["flags"] else ""
+    return Cell(row["name"], joined([row["backend"], *row["flags"], spaced(settings)]), "code")
+
+
+def time_cell(row: Record) -> Cell:
+    return Cell(text.duration(row["median_ns"]), interval(row), "number") if row["median_ns"] else Cell("")
+
+
+def rate_cell(row: Record) -> Cell:
+    if not (row["flops"] and row["median_ns"]):
+        return Cell("")
+    rates = (text.rate(row["flops"], row["median_ns"], "FLOP/s"), text.rate(row["bytes"], row["median_ns"], "B/s"))
+    return Cell(*rates, "number")
+
+
+def speedup_cell(row: Record) -> Cell:
+    if not row["verdict"]:
+        return Cell("baseline", style="quiet") if row["speedup"] else Cell("")
+    ratio, _, bounds = text.ratio(row["speedup"], row["speedup_low"], row["speedup_high"]).partition(" ")
+    return Cell(ratio, joined([bounds.strip("()"), row["verdict"]]), "number")
+
+
+def status_cell(status: str, note: str = "") -> Cell:
+    style = "bad" if status in FAILURES else "good" if status in ("ok", "checked") else "warn"
+    return Cell(status, note, "idle" if status == "unsupported" else style)
