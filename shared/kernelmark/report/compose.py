@@ -1,8 +1,9 @@
 """From folders of results to a `Report`."""
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, zip_longest
+from itertools import islice
 from pathlib import Path
 
 import polars as pl
@@ -49,17 +50,20 @@ class Report:
 
 def _share_out(topics: Sequence[Topic], room: int) -> tuple[dict[str, dict[str, Chart]], frozenset[str]]:
     """The topics take turns, so that each gets its best charts in."""
-
-    def numbered(topic: Topic) -> Iterator[tuple[str, str, Chart]]:
-        for number, chart in enumerate(topic.charts, 1):
-            name = f"{topic.name}-{number}"
-            yield topic.name, name, replace(chart, table=chart.table and replace(chart.table, name=name))
-
-    turns = filter(None, (entry for turn in zip_longest(*map(numbered, topics)) for entry in turn))
     charts: dict[str, dict[str, Chart]] = {topic.name: {} for topic in topics}
-    for topic, name, chart in islice(turns, room):
-        charts[topic][name] = chart
-    return charts, frozenset(topic.name for topic in topics if len(charts[topic.name]) < topic.chart_count)
+    waiting, undrawn = deque((topic, iter(topic.charts)) for topic in topics), set()
+    while waiting:
+        topic, rest = waiting.popleft()
+        if (chart := next(rest, None)) is None:
+            continue
+        own = charts[topic.name]
+        if sum(map(len, charts.values())) >= room or len(own) >= topic.share * room:
+            undrawn.add(topic.name)
+            continue
+        name = f"{topic.name}-{len(own) + 1}"
+        own[name] = replace(chart, table=chart.table and replace(chart.table, name=name))
+        waiting.append((topic, rest))
+    return charts, frozenset(undrawn)
 
 
 def _notices(rows: pl.DataFrame, skipped: dict[str, str], expected: Sequence[str]) -> list[Notice]:
@@ -112,9 +116,10 @@ def _compose(rows: pl.DataFrame, against: pl.DataFrame | None, notices: list[Not
         records.environments(rows),
     ]
     first = [findings.wrong(current), changes.changes(rows, stored, current, against), findings.fastest(current)]
-    details = [topic for topic in details if topic.tables or topic.chart_count or topic.empty]
+    charts, undrawn = _share_out([*first, *details], room)
+    details = [topic for topic in details if topic.tables or topic.empty or charts[topic.name] or topic.name in undrawn]
     choices = {name: rows[name].unique().sort().to_list() for name in FILTERS}
-    return Report(_summary(rows), notices, choices, first, details, *_share_out([*first, *details], room))
+    return Report(_summary(rows), notices, choices, first, details, charts, undrawn)
 
 
 def compose(sources: Sequence[Path], against: Path | None, expected: Sequence[str], room: int) -> Report:

@@ -67,22 +67,21 @@ def thinned(frame: pl.DataFrame, most: int) -> pl.DataFrame:
     return frame if len(frame) <= most else frame[[i * (len(frame) - 1) // (most - 1) for i in range(most)]]
 
 
-class Groups:
-    """A frame's groups, the most deserving first but with the workloads taking turns. Each is cut out on demand."""
-
-    def __init__(self, frame: pl.DataFrame, by: Sequence[str], merit: pl.Expr, keep: pl.Expr | bool = True) -> None:
-        self._frame = frame
-        self._members = (
-            frame.with_row_index("member")
-            .group_by(by, maintain_order=True)
-            .agg("member", merit=merit, keep=keep, turns=pl.col("workload").first() + pl.col("hardware").first())
-            .filter("keep")
-            .sort("merit", descending=True, nulls_last=True, maintain_order=True)
-            .sort(pl.int_range(pl.len()).over("turns"), maintain_order=True)["member"]
+def groups(
+    frame: pl.DataFrame, by: Sequence[str], merit: pl.Expr, keep: pl.Expr | None = None
+) -> Iterator[pl.DataFrame]:
+    """The most deserving first, but with the workloads taking turns. Each is cut out only when it is asked for."""
+    found = (
+        frame.with_row_index("member")
+        .group_by(by, maintain_order=True)
+        .agg(
+            "member",
+            merit=merit,
+            keep=pl.len() > 0 if keep is None else keep,
+            turns=pl.col("workload").first() + pl.col("hardware").first(),
         )
-
-    def __len__(self) -> int:
-        return len(self._members)
-
-    def __iter__(self) -> Iterator[pl.DataFrame]:
-        return (self._frame[members] for members in self._members)
+        .filter("keep")
+        .sort("merit", descending=True, nulls_last=True, maintain_order=True)
+        .sort(pl.int_range(pl.len()).over("turns"), maintain_order=True)
+    )
+    return (frame[found["member"][at]] for at in range(len(found)))

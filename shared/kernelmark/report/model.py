@@ -75,8 +75,8 @@ class Topic:
     intro: str
     tables: Sequence[Table] = ()
     charts: Iterable[Chart] = ()
-    chart_count: int = 0
     empty: str = ""  # how to get something here; without it an empty topic is left out
+    share: float = 1  # the most that it takes of the room for charts
     counts: Mapping[str, int] = field(default_factory=dict)
 
 

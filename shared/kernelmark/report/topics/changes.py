@@ -114,7 +114,8 @@ def changes(rows: pl.DataFrame, stored: pl.DataFrame, current: pl.DataFrame, aga
     gone = 0 if against is None else len(earlier.join(current, _SAME, "anti"))
     sentences = [
         f"Compared with {other}: {len(pairs):,} of {wording.count(len(current), 'result')}.",
-        f"The threshold is {LOOSE_THRESHOLD:.0%}, or {THRESHOLD:.0%} for ab and with {ENOUGH_PROCESSES} processes a side.",
+        f"The threshold is {LOOSE_THRESHOLD:.0%}, or {THRESHOLD:.0%} for ab "
+        f"and with {ENOUGH_PROCESSES} processes a side.",
         f"Inconclusive: {unsure:,}." * bool(unsure),
         f"In the baseline only: {gone:,}." * bool(gone),
         f"Not judged: {unjudged:,} more that may have changed; kernelmark compare judges all." * bool(unjudged),

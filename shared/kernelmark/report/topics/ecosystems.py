@@ -6,7 +6,7 @@ import altair as alt
 import polars as pl
 
 from kernelmark.report import drawing, wording
-from kernelmark.report.frames import CASE, TIMED, TIMING, Groups, thinned
+from kernelmark.report.frames import CASE, TIMED, TIMING, groups, thinned
 from kernelmark.report.model import Cell, Chart, Record, Table, Topic
 from kernelmark.results import text
 
@@ -33,9 +33,17 @@ def _chart(rows: pl.DataFrame) -> Chart:
     labels = {case: " | ".join(wrap(own[case] if len(cases) > 1 else " ", 44)) for case in cases}
     data = drawing.points(rows.with_columns(label=pl.col("case").replace(labels)), "label")
     lines = "split(datum.label, ' | ')"
-    axis = alt.Axis(labelExpr=lines, labelLimit=320, labelLineHeight=13, labelPadding=10, ticks=False, domain=False)
-    axis.update(
-        grid=True, tickBand="extent", labelColor=drawing.INK, labelOffset=alt.ExprRef(f"6.5 - 6.5 * length({lines})")
+    axis = alt.Axis(
+        labelExpr=lines,
+        labelOffset=alt.ExprRef(f"6.5 - 6.5 * length({lines})"),
+        labelLineHeight=13,
+        labelLimit=320,
+        labelPadding=10,
+        labelColor=drawing.INK,
+        grid=True,
+        tickBand="extent",
+        ticks=False,
+        domain=False,
     )
     style = drawing.by_series(names, wide=True)
     base = drawing.canvas().encode(
@@ -74,14 +82,13 @@ def ecosystems(current: pl.DataFrame) -> Topic:
         .filter(pl.col("median_ns").rank("ordinal").over(*CASE, *_COMPARABLE, "series") == 1)
         .sort(pl.col("hardware") == "CPU", "workload", maintain_order=True)
     )
-    groups = Groups(best, ("workload", *_COMPARABLE), pl.len())
+    chosen = groups(best, ("workload", *_COMPARABLE), pl.len())
     return Topic(
         "ecosystems",
         "Across ecosystems",
         "The same case, inputs and oracle on each backend and device. These times come from separate processes, so "
         "read little into a few percent. CPUs and accelerators stay apart, and so do timers and cache modes.",
         [_table(number, part) for number, part in enumerate(best.partition_by(_COMPARABLE), 1)],
-        map(_chart, groups),
-        len(groups),
+        map(_chart, chosen),
         "No case was timed in two ecosystems. Give every backend the same suite, as in --suite quick.",
     )

@@ -88,6 +88,7 @@ def fastest(current: pl.DataFrame) -> Topic:
     ]
     intro = (
         "For each case and device, among the kernels that were right. Times are medians with their 95% interval. "
-        f"A lead is clear when the intervals are apart and it passes {THRESHOLD:.0%}, or {LOOSE_THRESHOLD:.0%} between runs."
+        f"A lead is clear when the intervals are apart and it passes {THRESHOLD:.0%}, "
+        f"or {LOOSE_THRESHOLD:.0%} between runs."
     )
     return Topic("fastest", "The fastest kernels", intro, tables, empty="No kernel was timed.")

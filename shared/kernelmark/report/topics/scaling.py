@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from kernelmark.report import drawing, wording
-from kernelmark.report.frames import DEVICE, TIMED, Groups, thinned
+from kernelmark.report.frames import DEVICE, TIMED, groups, thinned
 from kernelmark.report.model import Chart, Topic
 from kernelmark.results import text
 
@@ -88,12 +88,11 @@ def _chart(rows: pl.DataFrame) -> Chart:
 def scaling(current: pl.DataFrame) -> Topic:
     sizes = pl.col("x").filter(TIMED).n_unique()
     rows = _sweeps(current.filter(pl.col("status") != "checked").filter(TIMED.any().over("workload", "case")))
-    groups = Groups(rows, ("sweep", *DEVICE), sizes, keep=sizes > 1)
+    chosen = groups(rows, ("sweep", *DEVICE), sizes, keep=sizes > 1)
     return Topic(
         "scaling",
         "Scaling",
         "Cases that differ in one size, on logarithmic axes. A gap is a size that has no time.",
-        charts=map(_chart, groups),
-        chart_count=len(groups),
+        charts=map(_chart, chosen),
         empty="No cases differ in one size alone. Sweep one, as in --set rows=256,512,1024.",
     )

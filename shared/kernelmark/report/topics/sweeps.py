@@ -6,7 +6,7 @@ from functools import partial
 import polars as pl
 
 from kernelmark.report import drawing, wording
-from kernelmark.report.frames import PLATFORM, TIMED, Groups, newest, thinned, translated
+from kernelmark.report.frames import PLATFORM, TIMED, groups, newest, thinned, translated
 from kernelmark.report.model import Cell, Chart, Record, Table, Topic
 from kernelmark.results import text
 
@@ -81,12 +81,11 @@ def sweeps(results: pl.DataFrame) -> Topic:
         label=translated(rows["params"], _mask),
         shape=translated(rows["params"], _shape),
     ).filter(pl.col("x") > 0)
-    groups = Groups(rows.sort("suite", maintain_order=True), ("suite", *PLATFORM, "shape"), pl.lit(0), TIMED.any())
+    chosen = groups(rows.sort("suite", maintain_order=True), ("suite", *PLATFORM, "shape"), pl.lit(0), TIMED.any())
     return Topic(
         "sweeps",
         "Prompt and token sweeps",
         "Each line names its mask, since lines with different masks do different work. A block-sparse mask reads "
         "block size / local blocks / vertical stride / layouts. What did not fit or failed is a gap.",
-        charts=map(_chart, groups),
-        chart_count=len(groups),
+        charts=map(_chart, chosen),
     )

@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 
 from kernelmark.report import drawing, wording
-from kernelmark.report.frames import CASE, PLATFORM, TIMED, Groups, flagged
+from kernelmark.report.frames import CASE, PLATFORM, TIMED, flagged, groups
 from kernelmark.report.load import with_samples
 from kernelmark.report.model import Chart, Topic
 
@@ -51,15 +51,15 @@ def _trace(rows: pl.DataFrame) -> Chart:
 def traces(current: pl.DataFrame) -> Topic:
     width = (pl.col("median_high_ns") - pl.col("median_low_ns")) / pl.col("median_ns")
     doubt = flagged("drift").any() + width.max().fill_null(0).clip(0, 1)
-    groups = Groups(current.filter(TIMED), ("run_id", "stage", *PLATFORM, *CASE), doubt)
+    chosen = groups(current.filter(TIMED), ("run_id", "stage", *PLATFORM, *CASE), doubt)
     return Topic(
         "traces",
         "Sample traces",
         "The least steady cases come first. Lines that move together show the machine, and one alone the kernel. "
         "A long line keeps the least and the greatest sample of each stretch.",
-        charts=map(_trace, groups),
-        chart_count=len(groups),
+        charts=map(_trace, chosen),
         empty="No kernel was timed.",
+        share=1 / 8,
     )
 
 
@@ -90,13 +90,13 @@ def history(results: pl.DataFrame) -> Topic:
     times = pl.col("median_ns").drop_nulls()
     rows = rows.with_columns(moved=(times.last() / times.first()).log().abs().over(*PLATFORM, *CASE, "name"))
     recent = pl.col("started").rank("dense", descending=True) <= _MOST_RUNS
-    groups = Groups(rows, (*PLATFORM, *CASE), pl.col("moved").max(), keep=(TIMED & recent).any())
+    chosen = groups(rows, (*PLATFORM, *CASE), pl.col("moved").max(), keep=(TIMED & recent).any())
     return Topic(
         "history",
         "History",
         "A point for each run, with the cases that moved most first. An interval covers its own run's noise, "
         "not the difference between one process and the next.",
-        charts=map(_history, groups),
-        chart_count=len(groups),
+        charts=map(_history, chosen),
         empty="No case was timed twice on the same platform.",
+        share=1 / 4,
     )

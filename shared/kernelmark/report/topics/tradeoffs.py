@@ -4,7 +4,7 @@ import altair as alt
 import polars as pl
 
 from kernelmark.report import drawing, wording
-from kernelmark.report.frames import CASE, DEVICE, TIMED, Groups, thinned
+from kernelmark.report.frames import CASE, DEVICE, TIMED, groups, thinned
 from kernelmark.report.model import Chart, Topic
 from kernelmark.results import text
 
@@ -54,14 +54,13 @@ def roofline(current: pl.DataFrame) -> Topic:
     rows = current.filter(TIMED, pl.col("peak_flops") > 0, pl.col("flops") > 0, pl.col("bytes") > 0).with_columns(
         flops_per_byte=pl.col("flops") / pl.col("bytes"), flops_per_second=pl.col("flops") / pl.col("median_ns") * 1e9
     )
-    groups = Groups(rows, ("workload", *DEVICE), pl.len())
+    chosen = groups(rows, ("workload", *DEVICE), pl.len())
     return Topic(
         "roofline",
         "Roofline",
         "A rate counts the work that the case needs, not the work that the kernel did. "
         "With a warm cache, a point can lie above the memory's slope.",
-        charts=map(_roofline, groups),
-        chart_count=len(groups),
+        charts=map(_roofline, chosen),
         empty="No timed row records its device's peak.",
     )
 
@@ -97,12 +96,11 @@ def errors(current: pl.DataFrame) -> Topic:
         .with_columns(over_fastest=pl.col("median_ns") / pl.col("median_ns").min().over(*CASE, *DEVICE))
         .filter(pl.len().over(*CASE, *DEVICE) > 1, pl.col("rel_error") > 0, pl.col("rel_error").is_finite())
     )
-    groups = Groups(rows, ("workload", "dtype", *DEVICE), pl.len())
+    chosen = groups(rows, ("workload", "dtype", *DEVICE), pl.len())
     return Topic(
         "errors",
         "Error against speed",
         "A point for each kernel and case; lower left is better. An error of exactly 0 has no place on the axis.",
-        charts=map(_errors, groups),
-        chart_count=len(groups),
+        charts=map(_errors, chosen),
         empty="No case has two timed kernels on one device.",
     )

@@ -9,7 +9,7 @@ import altair as alt
 import polars as pl
 
 from kernelmark.report import drawing, wording
-from kernelmark.report.frames import CASE, PLATFORM, TIMED, Groups, flagged, options
+from kernelmark.report.frames import CASE, PLATFORM, TIMED, flagged, groups, options
 from kernelmark.report.model import Cell, Chart, Record, Table, Topic
 from kernelmark.report.topics.findings import KERNEL, SPEEDUP, TIMES
 from kernelmark.results import text
@@ -130,7 +130,7 @@ def _finalist_cells(row: Record) -> dict[str, Cell]:
 def tuning(searches: pl.DataFrame) -> Topic:
     mark = pl.coalesce(pl.when(flagged(flag)).then(pl.lit(flag)) for flag in ("winner", "default"))
     tried = pl.col("config").filter(pl.col("stage") == "trial").n_unique()
-    groups = Groups(searches.with_columns(mark=mark), _SEARCH, TIMED.sum(), keep=tried > 1)
+    chosen = groups(searches.with_columns(mark=mark), _SEARCH, TIMED.sum(), keep=tried > 1)
     finalists = (
         searches.filter(stage="final")
         .sort(*_SEARCH, ~flagged("winner"), "median_ns", nulls_last=True)
@@ -142,7 +142,6 @@ def tuning(searches: pl.DataFrame) -> Topic:
         "Trials have few samples, so their colours show the landscape and no more. A blank cell was not tried, and "
         "× failed. The finalists were timed again, in shared rounds, to name the winner.",
         [Table("finalists", "Finalists", finalists, _finalist_cells)][: len(finalists)],
-        (chart for rows in groups for chart in _heat_maps(rows)),
-        len(groups),
+        (chart for rows in chosen for chart in _heat_maps(rows)),
         "No tuning run is among these results. Start one with kernelmark tune.",
     )
