@@ -76,9 +76,10 @@ def describe_tpu(chips: Sequence[Any]) -> dict[str, Any]:
 
 
 def _describe_cpu(reason: str | None, devices: int) -> dict[str, Any]:
-    checked = f"splash is only checked, in Pallas's interpreter on {devices} virtual device{'s' * (devices > 1)}"
+    virtual, processes = f"{devices} virtual device{'s' * (devices > 1)}", jax.process_count()
+    checked = f"splash is only checked, in Pallas's interpreter on {virtual}"
     return {
-        "name": cpu_name(),
+        "name": cpu_name() + (f", as {virtual} in {processes} processes" if processes > 1 else ""),
         "kind": "cpu",
         "threads": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
         "notice": reason and f"Running on the CPU, since {reason}: {checked}.",
@@ -99,13 +100,10 @@ class Jax(Backend):
             self.shortest_sample_ns = 0
         self.devices = _open_devices(self.on_tpu, index)
         count = jax.process_count()
-        # Virtual devices share the same cores, so timing on several would only measure their contention.
-        one_each = list({device.process_index: device for device in reversed(self.devices)}.values())[::-1]
-        self.mesh = make_mesh(self.devices if self.on_tpu else one_each)
+        # Virtual devices share the same cores, so a lone process times on one of them.
+        self.mesh = make_mesh(self.devices if self.on_tpu or count > 1 else self.devices[:1])
         jax.config.update("jax_default_device", self.mesh.local_devices[0])
         found = describe_tpu(self.devices) if self.on_tpu else _describe_cpu(reason, len(self.devices))
-        if count > 1 and not self.on_tpu:
-            found["name"] = f"{count} × {found['name']}"
         self.device = Device(
             **found,
             versions={"jax": jax.__version__, "jaxlib": jaxlib.__version__},
@@ -142,7 +140,8 @@ class Jax(Backend):
             raise TypeError("returned an array that was deleted, or that an earlier call had returned")
         if not array.sharding.device_set <= set(self.devices):
             raise TypeError(f"expected an array on the {self.device.kind}, not on {min(map(str, array.devices()))}")
-        values = array if array.is_fully_addressable else process_allgather(array, tiled=True)
+        here = array.is_fully_addressable or array.is_fully_replicated
+        values = array if here else process_allgather(array, tiled=True)
         # A copy, since on the CPU a view would keep `poison` from the array's memory.
         return np.array(values, np.float32 if array.dtype.itemsize == 2 else None), array.dtype.name
 

@@ -6,13 +6,14 @@ from math import prod
 from typing import Any
 
 import jax
+from jax.sharding import AbstractMesh
 
 from kernelmark.backend import Array, Call
 from kernelmark.registry import Config, Plan, kernel
 from kernelmark.workloads import Attention
 from kernelmark_tpu import sharded
 from kernelmark_tpu.device import Jax
-from kernelmark_tpu.mesh import make_mesh
+from kernelmark_tpu.mesh import AXES, default_shape, make_mesh
 from kernelmark_tpu.partition import Tiling, round_up
 from kernelmark_tpu.precision import arithmetic, illegal_precision
 
@@ -42,7 +43,7 @@ def default(case: Attention, backend: Jax) -> Config:
     published = case.dtype == "bfloat16" and "TPU v6" in backend.device.name
     widths = -(-max(case.head_dim, case.value_dim) // LANES)
     most_q, most_kv = (3024, 2048) if published else (1024, 512)
-    rows = Tiling(case, make_mesh(backend.devices), 1, 1).rows
+    rows = Tiling(case, AbstractMesh(default_shape(len(backend.devices)), AXES), 1, 1).rows
     return {
         "block_q": _evenly(rows, most_q // widths, SUBLANES),
         "block_kv": min(round_up(case.kv_len, LANES), round_up(most_kv // widths or 1, LANES)),
