@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelmark.backend import Ecosystem
-from kernelmark.backends.torch import ENVIRONMENT
+from kernelmark.backends.torch import ENVIRONMENT, WORKLOADS
 
 ECOSYSTEM = Ecosystem(
     name="torch-cuda",
@@ -15,6 +15,7 @@ ECOSYSTEM = Ecosystem(
         *(f"kernelmark_cuda.{p}.kernels" for p in ("muon", "attend") if Path(__path__[0], p, "kernels.py").exists()),
     ),
     suites=("muon",),
+    workloads=WORKLOADS,
     environment=ENVIRONMENT,
 )
 

@@ -1,12 +1,93 @@
-"""Choose between the GPU and the CPU."""
+"""An NVIDIA GPU, or the CPU with Triton's interpreter in its place."""
 
 import os
+import sys
+from collections.abc import Iterable
+from typing import Any
 
-from kernelmark.backend import Settings
-from kernelmark.backends.torch.device import Torch, on_cpu
+import torch
+
+from kernelmark.backend import HOST_TIMER, Call, Device, Job, Settings, Timing
+from kernelmark.backends.nvidia import Monitor
+from kernelmark.backends.torch.device import Accelerator, Cpu, Torch, open_device, versions
+from kernelmark_cuda.ceilings import ceilings
+from kernelmark_cuda.timers import Stopwatch, as_graph
+
+TIMERS = {"device": ("cold", "warm"), "graph": ("cold", "warm"), **HOST_TIMER}
+
+
+class Cuda(Accelerator):
+    kind = "cuda"
+    out_of_memory = ("out of memory", "STATUS_ALLOC_FAILED", "out of resource")  # torch's, cuBLAS's, Triton's
+
+    @staticmethod
+    def obstacle(index: int) -> str | None:
+        if not torch.backends.cuda.is_built():
+            return "this build of torch has no CUDA"
+        if not torch.cuda.is_available():
+            return f"torch finds no NVIDIA GPU with a driver for CUDA {torch.version.cuda}"
+        count = torch.cuda.device_count()
+        return None if index < count else f"torch finds {count}, numbered from 0"
+
+    def __init__(self, settings: Settings, index: int) -> None:
+        super().__init__(settings, index)
+        self.timer, self.cache = settings.pick_timer(TIMERS)
+        self.shortest_sample_ns = 1_000_000 if self.timer == "host" else 0
+        torch.cuda.set_device(index)
+        card = torch.cuda.get_device_properties(index)
+        self._monitor = Monitor(f"GPU-{card.uuid}")
+        self._stopwatch = Stopwatch(card.L2_cache_size if self.cache == "cold" else 0)
+        self._capture_stream = torch.cuda.Stream()
+        # cuBLAS keeps a workspace from its first product on. Like the stopwatch's buffer, it is no kernel's memory.
+        torch.mm(*torch.ones(2, 8, 8, device=self.torch_device))
+        self._own_bytes = torch.cuda.memory_allocated()
+        libraries = {"cuda": torch.version.cuda, "cudnn": torch.backends.cudnn.version()}
+        self.device = Device(
+            name=card.name,
+            kind=self.kind,
+            versions=versions() | {name: str(version) for name, version in libraries.items() if version},
+            driver=self._monitor.driver(),
+            memory=card.total_memory,
+        )
+
+    def wait(self, result: Any) -> None:
+        torch.cuda.synchronize()
+
+    def capture(self, call: Call) -> Call:
+        call = super().capture(call)
+        return as_graph(call, self._capture_stream) if self.timer == "graph" else call
+
+    def time(self, jobs: Iterable[Job]) -> list[Timing]:
+        self.wait(None)
+        timings = super().time(jobs) if self.timer == "host" else [self._stopwatch.sample(job) for job in jobs]
+        self._monitor.observe()
+        return timings
+
+    def peaks(self) -> tuple[dict[str, float], float]:
+        return ceilings()
+
+    def live_memory(self) -> int:
+        return torch.cuda.memory_allocated() - self._own_bytes
+
+    def peak_memory(self) -> int:
+        peak = torch.cuda.max_memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        return peak - self._own_bytes
+
+    def conditions(self) -> dict[str, Any]:
+        return self._monitor.summary()
+
+
+class Interpreter(Cpu):
+    def interpreted(self) -> bool:
+        """The interpreter leaves the index of its last program behind."""
+        builder = getattr(sys.modules.get("triton.runtime.interpreter"), "interpreter_builder", None)
+        return builder is not None and vars(builder).pop("grid_idx", None) is not None
 
 
 def open_backend(settings: Settings) -> Torch:
-    settings.pick_device("cuda")
-    os.environ["TRITON_INTERPRET"] = "1"
-    return on_cpu("No CUDA device: running on the CPU.")
+    os.environ["TRITON_INTERPRET"] = "0"
+    backend = open_device(settings, Cuda, Interpreter)
+    if backend.device.kind == "cpu":  # `triton.jit` reads it as each kernel is defined, and none has been yet
+        os.environ["TRITON_INTERPRET"] = "1"
+    return backend

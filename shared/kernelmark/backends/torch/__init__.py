@@ -1,7 +1,13 @@
-"""The adapter that both torch packages use. This module, like `gpt2_case`, does not import torch."""
+"""The adapter that both torch packages use. The supervisor reads this module and `gpt2_case`: no torch in them."""
 
-# Forced on the worker: cuBLAS and torch each have a variable that turns float32 products into tf32 ones.
+WORKLOADS = ("kernelmark.backends.torch.gpt2_case:Gpt2Step",)
+
 ENVIRONMENT = {
-    "NVIDIA_TF32_OVERRIDE": "0",
-    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",  # NVIDIA's containers set it, and it turns float32 into tf32
+    # Each of these three would let eager code run under the name `compiled`.
+    "TORCH_COMPILE_DISABLE": "0",
+    "TORCHDYNAMO_DISABLE": "0",
+    "TORCHDYNAMO_SUPPRESS_ERRORS": "",
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
 }

@@ -1,38 +1,106 @@
-"""torch tensors on any device. As it stands this is the CPU; an accelerator adds its waiting, timing and memory."""
+"""torch tensors on any device. An accelerator adds only its waiting, timing and memory."""
 
-from typing import Any
+import sys
+from abc import abstractmethod
+from contextlib import suppress
+from importlib import metadata
+from typing import Any, ClassVar
 
 import torch
 from numpy.typing import NDArray
 
-from kernelmark.backend import Array, Backend, Device
+from kernelmark.backend import HOST_TIMER, Array, Backend, Call, Device, Settings
 from kernelmark.backends.host import cpu_name
+from kernelmark.errors import UsageError
+from kernelmark.workloads import Case
 from kernelmark.workloads.tensor import Tensor
+
+_MOST_RECOMPILES = 256  # of one function on one case, as when it is tuned
+
+
+def versions() -> dict[str, str]:
+    found = {"torch": str(torch.__version__)}
+    for name in ("triton", "transformers"):
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
 
 
 class Torch(Backend):
+    torch_device: Any
     strided = torch
-
-    def __init__(self, torch_device: Any, device: Device) -> None:
-        self.torch_device, self.device = torch.device(torch_device), device
+    out_of_memory: ClassVar[tuple[str, ...]] = ()  # how the device words it in a plain RuntimeError
 
     def upload(self, tensor: Tensor) -> Array:
-        return self.refill(
-            torch.empty(tensor.shape, dtype=getattr(torch, tensor.dtype), device=self.torch_device), tensor
-        )
+        array = torch.empty(tensor.shape, dtype=getattr(torch, tensor.dtype), device=self.torch_device)
+        return self.refill(array, tensor)
 
     def refill(self, array: Array, tensor: Tensor) -> Array:
-        return array.copy_(torch.tensor(tensor.values))
+        array.detach().copy_(torch.tensor(tensor.values, dtype=array.dtype, device="cpu"))
+        return array
 
     def download(self, array: Array) -> tuple[NDArray[Any], str]:
         if not isinstance(array, torch.Tensor):
             raise TypeError(f"expected a torch tensor, not {type(array).__name__}")
+        if array.device != self.torch_device:
+            raise TypeError(f"expected a tensor on {self.torch_device}, not on {array.device}")
         host = array.detach().cpu()
-        return (host.float() if host.itemsize == 2 else host).numpy(), str(array.dtype).removeprefix("torch.")
+        return (host.float() if host.itemsize == 2 else host).numpy(force=True), str(host.dtype).removeprefix("torch.")
 
     def poison(self, array: Array) -> None:
-        array.detach().fill_(torch.nan)
+        with torch.inference_mode():  # the only mode that may write to every tensor
+            array.detach().fill_(torch.nan)
+
+    def admit(self, case: Case) -> None:
+        """Compiled code starts afresh, or it would be generalised over the shapes of earlier cases."""
+        if "torch._dynamo" in sys.modules:
+            torch.compiler.reset()
+
+    def capture(self, call: Call) -> Call:
+        """After eight variants of a function, anyone's `torch.compile` would quietly run it eagerly."""
+        if dynamo := sys.modules.get("torch._dynamo"):
+            dynamo.config.recompile_limit = _MOST_RECOMPILES
+            dynamo.config.fail_on_recompile_limit_hit = True
+        return call
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        # Under `torch.compile` the allocator's error arrives wrapped in another, but its words survive.
+        worded = any(words in str(error) for words in ("DefaultCPUAllocator", *self.out_of_memory))
+        return worded or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
-def on_cpu(notice: str | None) -> Torch:
-    return Torch("cpu", Device(name=cpu_name(), kind="cpu", notice=notice, versions={"torch": str(torch.__version__)}))
+class Cpu(Torch):
+    def __init__(self, settings: Settings, notice: str | None = None) -> None:
+        self.timer, self.cache = settings.pick_timer(HOST_TIMER)
+        self.torch_device = torch.device("cpu")
+        self.device = Device(
+            name=cpu_name(), kind="cpu", versions=versions(), threads=torch.get_num_threads(), notice=notice
+        )
+
+
+class Accelerator(Torch):
+    kind: ClassVar[str]
+
+    def __init__(self, settings: Settings, index: int) -> None:
+        self.torch_device = torch.device(self.kind, index)
+
+    @staticmethod
+    @abstractmethod
+    def obstacle(index: int) -> str | None:
+        """Why this device can't be used, if it can't."""
+
+
+def open_device(settings: Settings, accelerator: type[Accelerator], cpu: type[Cpu] = Cpu) -> Torch:
+    """The accelerator. The CPU stands in only under `auto`, and says so."""
+    kind, index = settings.pick_device(accelerator.kind)
+    torch.set_float32_matmul_precision("highest")
+    if kind == "cpu":
+        return cpu(settings)
+    obstacle = accelerator.obstacle(index or 0)
+    if obstacle is None:
+        return accelerator(settings, index or 0)
+    if kind != "auto":
+        raise UsageError(f"no device {settings.device}: {obstacle}")
+    return cpu(
+        settings, f"No {accelerator.kind.upper()} device ({obstacle}): running on the CPU, and every row says so."
+    )

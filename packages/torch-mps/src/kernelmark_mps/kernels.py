@@ -1,0 +1,3 @@
+from kernelmark.backends.torch.kernels import register
+
+register("torch-mps")
