@@ -4,12 +4,15 @@ The mask is known when the graph is built. So each tile of queries gathers just 
 constant indices, and attends over those: all batch rows and heads at once, in a product small enough to stay in cache.
 """
 
-from math import gcd
+from dataclasses import dataclass
+from functools import cached_property
+from math import gcd, lcm
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kernelmark.algorithms import plain
+from kernelmark.backend import Array
 from kernelmark.errors import Unsupported
 from kernelmark.registry import Plan, kernel
 from kernelmark.workloads import Attention, masks
@@ -23,46 +26,76 @@ Integers = NDArray[np.int64]
 _MOST_TILES = 1024
 
 
-def _pattern_heads(case: Attention, together: int) -> Integers:
-    """The heads up to where their masks start to repeat, in rows of those that read their keys together."""
-    period = np.lcm(case.layouts if case.mask == "block-sparse" else 1, together)
-    return np.arange(period if case.heads % period == 0 else case.heads).reshape(-1, together)
+@dataclass(frozen=True)
+class Tile:
+    """Some queries, and the keys that they need. Masks that repeat over batch rows or heads are held once."""
+
+    case: Attention
+    queries: Integers
+    together: int  # heads that form one longer run of queries, over the union of their blocks
+
+    @property
+    def block(self) -> int:
+        """Keys gathered as one. It divides their number, so that blocks are a view and not a padded copy."""
+        return gcd(self.case.block_size, self.case.kv_len)
+
+    @property
+    def lengths(self) -> Array:
+        return np.array(self.case.kv_lens or [self.case.kv_len])
+
+    @property
+    def heads(self) -> Integers:
+        """Those before the masks start to repeat, in rows that go together."""
+        case = self.case
+        period = lcm(case.layouts if case.mask == "block-sparse" else 1, self.together)
+        return np.arange(period if case.heads % period == 0 else case.heads).reshape(-1, self.together)
+
+    @cached_property
+    def blocks(self) -> Integers:
+        """By length and row of heads: the blocks that any query sees, made equally many with some that none does."""
+        case, lengths, heads = self.case, self.lengths, self.heads
+        start, _ = masks.dense_span(case, lengths - case.q_len + self.queries[0], lengths)
+        _, stop = masks.dense_span(case, lengths - case.q_len + self.queries[-1], lengths)
+        edges = np.arange(0, case.kv_len, self.block)
+        in_span = (edges + self.block > start[:, None]) & (edges < stop[:, None])
+        # A stripe, once visible, stays so: the last query sees all that the others do.
+        in_stripe = case.visible(heads[..., None], self.queries[-1], edges, lengths[:, None, None, None])
+        needed = in_span[:, None] | np.broadcast_to(in_stripe, (len(lengths), *heads.shape, len(edges))).any(-2)
+        return np.sort(np.argsort(~needed, kind="stable")[..., : max(1, needed.sum(-1).max())])
+
+    @property
+    def width(self) -> int:
+        return self.blocks.shape[-1] * self.block
+
+    def attend(self, q: Value, k: Value, v: Value) -> Value:
+        case, queries, heads = self.case, self.queries, self.heads
+        keys = (self.blocks[..., None] * self.block + np.arange(self.block)).reshape(
+            -1, 1, len(heads), 1, 1, self.width
+        )
+        seen = case.visible(heads[..., None, None], queries[:, None], keys, self.lengths.reshape(-1, 1, 1, 1, 1, 1))
+        lead = (case.batch, case.heads // heads.size, len(heads))
+        key_heads = np.arange(0, case.batch * case.heads, self.together).reshape(*lead, 1) // case.group
+        index = key_heads * (case.kv_len // self.block) + self.blocks[:, None]
+
+        def gather(x: Value) -> Value:
+            whole = self.together == case.group and self.width == case.kv_len
+            return (x if whole else x.reshape(-1, self.block * x.shape[-1])[index]).reshape(*lead, -1, x.shape[-1])
+
+        by_head = (*lead, self.together, len(queries), -1)
+        rows = q[:, :, queries[0] : queries[-1] + 1].reshape(*lead, -1, case.head_dim)
+        logits = (rows * q.graph.constant(case.scale, q.dtype)) @ gather(k).mT  # ONNX Runtime fuses all three
+        weights = softmax(where(seen, logits.reshape(by_head), -np.inf))
+        out = (weights.reshape(logits.shape) @ gather(v)).reshape(by_head)
+        return where(seen.any(-1, keepdims=True), out, 0).reshape(case.batch, case.heads, len(queries), -1)
 
 
-def _needed_blocks(case: Attention, heads: Integers, queries: Integers, lengths: Integers, block: int) -> Integers:
-    """For each length and row of heads, the blocks that any of its queries sees, padded with some that none does."""
-    first, last = lengths - case.q_len + queries[0], lengths - case.q_len + queries[-1]
-    start, stop = masks.dense_span(case, first, lengths)[0], masks.dense_span(case, last, lengths)[1]
-    edges = np.arange(0, case.kv_len, block)
-    in_span = (edges + block > start[:, None]) & (edges < stop[:, None])
-    # A stripe, once visible, stays so: the last query sees all that the others do.
-    in_stripe = case.visible(heads[..., None], queries[-1], edges, lengths[:, None, None, None])
-    needed = in_span[:, None] | np.broadcast_to(in_stripe, (len(lengths), *heads.shape, len(edges))).any(-2)
-    return np.sort(np.argsort(~needed, kind="stable")[..., : max(1, needed.sum(-1).max())])
-
-
-def _attend(case: Attention, queries: Integers, together: int, q: Value, k: Value, v: Value) -> Value:
-    """One tile. `together` heads form one longer run of queries, over the union of their blocks."""
-    heads, lengths = _pattern_heads(case, together), np.array(case.kv_lens or [case.kv_len])
-    block = gcd(case.block_size, case.kv_len)  # so that keys can be viewed as whole blocks, with no padded copy
-    blocks = _needed_blocks(case, heads, queries, lengths, block)
-    keys = (blocks[..., None] * block + np.arange(block)).reshape(len(lengths), len(heads), 1, 1, -1)
-    seen = case.visible(heads[..., None, None], queries[:, None], keys, lengths[:, None, None, None, None])
-    seen = np.broadcast_to(seen, (*keys.shape[:2], together, len(queries), keys.shape[-1]))
-    seen = seen.reshape(len(lengths), 1, len(heads), together * len(queries), -1)
-
-    lead = (case.batch, case.heads // heads.size, len(heads))
-    key_heads = np.arange(0, case.batch * case.heads, together).reshape(*lead, 1) // case.group
-    index = key_heads * (case.kv_len // block) + blocks[:, None]
-
-    def gather(x: Value) -> Value:
-        whole = together == case.group and keys.shape[-1] == case.kv_len
-        return (x if whole else x.reshape(-1, block * x.shape[-1])[index]).reshape(*lead, -1, x.shape[-1])
-
-    tile = q[:, :, queries[0] : queries[-1] + 1].reshape(*lead, -1, case.head_dim)
-    logits = (tile * q.graph.constant(case.scale, q.dtype)) @ gather(k).mT
-    out = softmax(where(seen, logits, -np.inf)) @ gather(v)
-    return where(seen.any(-1, keepdims=True), out, 0).reshape(case.batch, case.heads, len(queries), -1)
+def _scratch_elements(case: Attention, tiles: list[Tile]) -> int:
+    """Every tile's mask, and the widest one's logits, keys and values."""
+    first = tiles[0]
+    patterns = len(first.lengths) * (first.heads.size if case.mask == "block-sparse" else 1)
+    per_key = 2 * len(first.queries) + (case.head_dim + case.value_dim) // first.together
+    widest = max(tile.width for tile in tiles)
+    return patterns * sum(len(tile.queries) * tile.width for tile in tiles) + case.batch * case.heads * per_key * widest
 
 
 def _default(case: Attention) -> dict[str, object]:
@@ -88,11 +121,13 @@ def _illegal(case: Attention, tile: int, share: bool) -> str | None:
 def block_gather(case: Attention, backend: Ort, tile: int, share: bool) -> Plan:
     if case.mask == "full":
         raise Unsupported("mask=full leaves no block to skip")
-    rotate, together = plain.rotary(case, FRAMEWORK), case.group if share else 1
+    runs = np.split(np.arange(case.q_len), range(tile, case.q_len, tile))
+    tiles = [Tile(case, queries, case.group if share else 1) for queries in runs]
+    backend.require(_scratch_elements(case, tiles) * backend.working_size(case))
+    rotate = plain.rotary(case, FRAMEWORK)
 
     def run(q: Value, k: Value, v: Value, *tables: Value) -> Value:
         q, k = rotate(q, k, *tables)
-        tiles = np.split(np.arange(case.q_len), range(tile, case.q_len, tile))
-        return concatenate([_attend(case, queries, together, q, k, v) for queries in tiles], 2)
+        return concatenate([each.attend(q, k, v) for each in tiles], 2)
 
     return trace(run, case, backend)

@@ -61,9 +61,11 @@ def _with_cache(op: str, case: Attention, backend: Ort, integers: Sequence[Any],
     past, qkv = caches(), [tokens(count) for count in ([sum(heads)] if packed else heads)]
     tables = [graph.value(table.shape, case.dtype) for table in case.inputs(0)[3:]]
     outputs = [tokens(case.heads), *caches()]
+    # The operators read their one scalar on the host, where the session keeps it, and the arrays on the device.
+    own = [graph.constant(values, "int32", bound=np.ndim(values) > 0) for values in integers]
     graph.node(
         op,
-        [*qkv, *[None] * (3 - len(qkv)), *past, *(graph.constant(values, "int32") for values in integers), *tables],
+        [*qkv, *[None] * (3 - len(qkv)), *past, *own, *tables],
         outputs,
         domain="com.microsoft",
         num_heads=case.heads,
@@ -87,7 +89,7 @@ def _with_cache(op: str, case: Attention, backend: Ort, integers: Sequence[Any],
 
 
 def _require_scores(case: Attention, backend: Ort) -> None:
-    if backend.device.kind == "cpu":  # where both operators write out every score
+    if backend.device.kind == "cpu":  # where every score is written out
         backend.require(prod(case.output_shape[:3]) * max(case.lengths) * backend.working_size(case))
 
 
@@ -120,9 +122,11 @@ def sparse_attention(case: Attention, backend: Ort) -> Plan:
             # It doesn't check this itself, and would compute the first query alone.
             "a whole prompt or a single token on CUDA": case.q_len in (1, longest),
         }
+    elif case.rotary != "none":  # it would read past the end of its positions
+        needs["batch=1 to rotate a prompt of one token on the CPU"] = case.batch == 1 or longest > 1
     _insist(op, needs)
     _require_scores(case, backend)
-    integers = [*compressed_rows(case), [longest], case.lengths]
+    integers = [*compressed_rows(case), longest, case.lengths]
     return _with_cache(op, case, backend, integers, sparse_block_size=case.block_size)
 
 
@@ -135,7 +139,8 @@ def group_query_attention(case: Attention, backend: Ort) -> Plan:
         "a whole prompt or a single token, unless batch=1": case.batch == 1 or case.q_len in (1, longest),
     }
     _insist(op, needs)
-    _require_scores(case, backend)
+    if case.dtype != "float32":  # which the CPU takes a tile at a time
+        _require_scores(case, backend)
     last_positions = [length - 1 for length in case.lengths]
     window = case.window if case.mask == "window" else -1
-    return _with_cache(op, case, backend, [last_positions, [longest]], local_window_size=window)
+    return _with_cache(op, case, backend, [last_positions, longest], local_window_size=window)

@@ -1,22 +1,26 @@
 """The CUDA provider. Sessions, copies and timing events all share one stream of ours, which keeps them in order."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import redirect_stdout
 from importlib import import_module
 from io import StringIO
+from math import ceil
 from time import perf_counter_ns
 from typing import Any
+from uuid import UUID
 
 import onnxruntime as ort
-from onnx import TensorProto
 
-from kernelmark.backend import Device, Job, Settings, Timing
+from kernelmark.backend import HOST_TIMER, Call, Device, Job, Settings, Timing
+from kernelmark.backends.nvidia import Monitor
 from kernelmark.errors import Unsupported
-from kernelmark.workloads import Case
-from kernelmark_ort.device import VERSIONS, Ort
-from kernelmark_ort.graph import Graph
+from kernelmark.workloads import Case, Gram
+from kernelmark_ort.binding import Bound, trace
+from kernelmark_ort.device import VERSIONS, Ort, new_run_options
+from kernelmark_ort.graph import Value, onnx_type
 
-_FLUSH_BYTES = 2**28  # several times any L2 cache
+SIDE = 8192  # of a square matrix: in float32 it is 256 MiB, at least twice any L2 cache
+_LONGEST_HOLD_NS = 20_000_000
 
 
 class NoCuda(Exception):
@@ -25,31 +29,24 @@ class NoCuda(Exception):
 
 class Cuda(Ort):
     provider = "CUDAExecutionProvider"
-    largest_tensor = 2**31 - 1  # its elementwise kernels count in int32, unchecked
+    largest_tensor = 2**31 - 1  # its elementwise kernels count in int32
 
     def __init__(self, settings: Settings, index: int) -> None:
         self.index = index
         self._find()
-        self.timer, self.cache = settings.pick_timer({"device": ("cold", "warm"), "host": ("warm",)})
+        self.timer, self.cache = settings.pick_timer({"device": ("cold", "warm"), **HOST_TIMER})
+        self.shortest_sample_ns = 1_000_000 if self.timer == "host" else 0
         self._ask("SetDevice", index)
         (card,) = self._ask("GetDeviceProperties", index)
-        (driver,) = self._ask("DriverGetVersion")
         self.capability = (card.major, card.minor)
-        self.device = Device(
-            name=card.name.decode(),
-            kind="cuda",
-            versions=VERSIONS,
-            driver=f"CUDA {driver // 1000}.{driver % 1000 // 10}",
-            memory=card.totalGlobalMem,
-        )
+        self._monitor = Monitor(f"GPU-{UUID(bytes=card.uuid.bytes)}")
+        name, driver = card.name.decode(), self._monitor.driver()
+        self.device = Device(name=name, kind="cuda", versions=VERSIONS, driver=driver, memory=card.totalGlobalMem)
         (self._stream,) = self._ask("StreamCreate")
-        self._events = [self._ask("EventCreate")[0] for _ in range(2)]
-        self.run_options = ort.RunOptions()
+        (self._start,), (self._stop,) = self._ask("EventCreate"), self._ask("EventCreate")
+        self.run_options = new_run_options()
         self.run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
         self._load_provider()
-        if self.timer == "device":
-            self.shortest_sample_ns = 0
-            self._flush = self.empty([max(_FLUSH_BYTES, 2 * card.l2CacheSize)], TensorProto.UINT8)
 
     def _ask(self, name: str, *arguments: Any) -> list[Any]:
         status, *results = getattr(self._runtime, f"cuda{name}")(*arguments)
@@ -68,21 +65,28 @@ class Cuda(Ort):
         try:
             (count,) = self._ask("GetDeviceCount")
         except RuntimeError as error:
-            raise NoCuda("no NVIDIA GPU with a driver for CUDA 13 was found") from error
+            raise NoCuda("found no NVIDIA GPU with a driver for CUDA 13") from error
         if self.index >= count:
-            raise NoCuda(f"there is no cuda:{self.index}; the last GPU is cuda:{count - 1}")
+            raise NoCuda(f"the last GPU is cuda:{count - 1}")
 
     def _load_provider(self) -> None:
-        """Try one product now, so that a missing library isn't later mistaken for a missing operator."""
+        """Run a first session now, so that a missing library isn't later mistaken for a missing operator."""
         with redirect_stdout(StringIO()) as complaints:
             ort.preload_dlls()
-        graph = Graph()
-        x = graph.value((2, 2), "float32")
         try:
-            self.session(graph.finish([x], [x @ x])[0])
-        except Exception as error:
-            cause = complaints.getvalue().partition("\n")[0] or error.__cause__ or error
-            raise NoCuda(f"the CUDA provider won't load ({cause}); install onnxruntime-gpu[cuda,cudnn]") from error
+            # It empties the cache by reading. Writing would leave dirty lines for the timed call to evict.
+            self._sweep = self._on_zeros(lambda x: x @ x[:1].mT, "float32")
+        except Unsupported as error:
+            cause = complaints.getvalue().partition("\n")[0] or "it needs onnxruntime-gpu[cuda,cudnn]"
+            raise NoCuda(f"ONNX Runtime can't load its CUDA provider: {cause}") from error
+        self._sweep_ns = min(self._between_events(Job(self._sweep)) for _ in range(4))
+
+    def _on_zeros(self, function: Callable[[Value], Value], dtype: str) -> Call:
+        bind = trace(function, Gram.create({"rows": SIDE, "cols": SIDE, "dtype": dtype}), self).bind
+        assert bind
+        x = self.empty((SIDE, SIDE), onnx_type(dtype))
+        self.fill(x.data_ptr(), 0, x.tensor_size_in_bytes())
+        return bind(x)
 
     def admit(self, case: Case) -> None:
         if case.dtype == "bfloat16" and self.capability < (8, 0):
@@ -114,20 +118,54 @@ class Cuda(Ort):
     def wait(self, result: Any) -> None:
         self._ask("DeviceSynchronize")  # not only our stream: a user's session may have its own
 
+    def capture(self, call: Call) -> Call:
+        if self.timer == "device" and not isinstance(call, Bound):
+            raise Unsupported("events can't see a session on another stream; use binding.plan, or --timer host")
+        return call
+
     def time(self, jobs: Iterable[Job]) -> list[Timing]:
-        if self.timer == "host":
-            return super().time(jobs)
-        return [self._sample(job) for job in jobs]
+        self.wait(None)
+        timings = super().time(jobs) if self.timer == "host" else list(map(self._sample, jobs))
+        self._monitor.observe()
+        return timings
 
     def _sample(self, job: Job) -> Timing:
-        start, end = self._events
-        (by_host,) = super().time([job])
-        if self.cache == "cold":
-            self.fill(self._flush.data_ptr(), 0, self._flush.tensor_size_in_bytes())
-        self._ask("EventRecord", start, self._stream)
+        """The job runs twice: by the host's clock, and then between events, queued behind enough sweeps.
+
+        An idle GPU would stamp the first event at once, and count the gaps while the host launches each node.
+        """
+        start = perf_counter_ns()
         for _ in range(job.calls):
             job.call()
-        self._ask("EventRecord", end, self._stream)
+        launch_ns = perf_counter_ns() - start
         self.wait(None)
-        (milliseconds,) = self._ask("EventElapsedTime", start, end)
-        return Timing(milliseconds * 1e6 / job.calls, by_host.host_ns)
+        host_ns = perf_counter_ns() - start
+        for _ in range(1 + ceil(min(3 * launch_ns, _LONGEST_HOLD_NS) / self._sweep_ns)):
+            self._sweep()
+        if self.cache == "warm":
+            job.call()
+        return Timing(self._between_events(job), host_ns / job.calls)
+
+    def _between_events(self, job: Job) -> float:
+        self._ask("EventRecord", self._start, self._stream)
+        for _ in range(job.calls):
+            job.call()
+        self._ask("EventRecord", self._stop, self._stream)
+        self.wait(None)
+        (milliseconds,) = self._ask("EventElapsedTime", self._start, self._stop)
+        return milliseconds * 1e6 / job.calls
+
+    def peaks(self) -> tuple[dict[str, float], float]:
+        """The best rate of a large product, and the memory bus's own, at two transfers a clock."""
+        flops = {}
+        for dtype in ("float32", "float16", "bfloat16")[: 3 if self.capability >= (8, 0) else 2]:
+            product = Job(self._on_zeros(lambda x: x @ x, dtype))
+            flops[dtype] = 2e9 * SIDE**3 / min(self._between_events(product) for _ in range(6))
+        (kilohertz,), (bits,) = (
+            self._ask("DeviceGetAttribute", getattr(self._runtime.cudaDeviceAttr, f"cudaDevAttr{name}"), self.index)
+            for name in ("MemoryClockRate", "GlobalMemoryBusWidth")
+        )
+        return flops, 2e3 * kilohertz * bits / 8
+
+    def conditions(self) -> dict[str, Any]:
+        return self._monitor.summary()

@@ -31,6 +31,13 @@ def _threads() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def new_run_options() -> Any:
+    options = ort.RunOptions()
+    # No graph capture, as by default. Left unset, each call raises and catches a C++ exception in looking it up.
+    options.add_run_config_entry("gpu_graph_id", "-1")
+    return options
+
+
 class Ort(Backend):
     provider = "CPUExecutionProvider"
     index = 0
@@ -39,7 +46,7 @@ class Ort(Backend):
     def __init__(self, settings: Settings, notice: str | None = None) -> None:
         self.timer, self.cache = settings.pick_timer(HOST_TIMER)
         self.device = Device(name=cpu_name(), kind="cpu", versions=VERSIONS, threads=_threads(), notice=notice)
-        self.run_options = ort.RunOptions()
+        self.run_options = new_run_options()
 
     def working_size(self, case: Case) -> int:
         """Bytes an element of a product. The CPU provider widens 16-bit operands."""

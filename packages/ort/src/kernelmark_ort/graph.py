@@ -40,12 +40,12 @@ class Graph:
         self._named += 1
         return Value(self, f"t{self._named}", tuple(map(int, shape)), dtype)
 
-    def constant(self, values: Any, dtype: str | None = None) -> Value:
+    def constant(self, values: Any, dtype: str | None = None, bound: bool = False) -> Value:
         array = np.asarray(values, dtype and numpy_dtype(dtype), order="C")
-        key = (array.shape, array.dtype, sha256(array.reshape(-1).view(np.uint8).data).digest())
+        key = (bound, array.shape, array.dtype, sha256(array.reshape(-1).view(np.uint8).data).digest())
         if key not in self._constants:
             value = self._constants[key] = self.value(array.shape, array.dtype.name)
-            if array.size > _EMBEDDED:
+            if bound or array.size > _EMBEDDED:
                 self._bound[value] = array
             else:
                 self._initializers.append(numpy_helper.from_array(array, value.name))
