@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
@@ -94,6 +96,15 @@ def test_a_google_network_card_is_not_a_tpu(tmp_path, vendor, device, tpu):
     (slot / "vendor").write_text(f"0x{vendor}\n")
     (slot / "device").write_text(f"0x{device}\n")
     assert kernelmark_tpu.has_tpu(tmp_path) == tpu
+
+
+@pytest.mark.parametrize(("peers", "joins"), [("", True), ("a,b", True), ("localhost", False)])
+def test_a_tpu_host_looks_for_its_slice_unless_it_is_alone(monkeypatch, peers, joins):
+    calls = []
+    monkeypatch.setattr(jax.distributed, "initialize", lambda: calls.append(None))
+    monkeypatch.setattr(hosts, "os", SimpleNamespace(environ={"TPU_WORKER_HOSTNAMES": peers}))
+    hosts.join(on_tpu=True)
+    assert len(calls) == joins
 
 
 def test_off_a_tpu_no_cluster_is_looked_for(monkeypatch):

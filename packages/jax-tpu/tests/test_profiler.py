@@ -41,6 +41,7 @@ def test_a_trace_that_lost_events_gives_no_time():
         profiler.busy_times(profile, 2)
 
 
+@pytest.mark.filterwarnings("ignore:builtin type event_stats")
 def test_a_real_trace_of_the_cpu_has_the_dividers_but_gives_no_time(backend, monkeypatch):
     busy_times, modules = profiler.busy_times, set()
 

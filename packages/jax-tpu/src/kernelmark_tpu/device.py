@@ -131,7 +131,7 @@ class Jax(Backend):
         return not array.is_deleted()
 
     def refill(self, array: Array, tensor: Tensor) -> Array:
-        return array if self._uploads.get(tensor) is array and not array.is_deleted() else self.upload(tensor)
+        return array if self.holds(array, tensor) and self._uploads.get(tensor) is array else self.upload(tensor)
 
     def download(self, array: Array) -> tuple[NDArray[Any], str]:
         if not isinstance(array, jax.Array):

@@ -14,12 +14,19 @@ from kernelmark.errors import UsageError
 _ADDRESS, _COUNT, _RANK = "JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
 
 
+def _alone() -> bool:
+    """Whether libtpu's settings already rule out other hosts, as in a notebook, or with a process for each chip."""
+    peers = os.environ.get("TPU_PROCESS_ADDRESSES") or os.environ.get("TPU_WORKER_HOSTNAMES")
+    return "," not in peers if peers else "TPU_VISIBLE_CHIPS" in os.environ
+
+
 def join(on_tpu: bool) -> int:
     """Join the processes that the environment names, or else a Cloud TPU's slice. Returns how many were named."""
     address, count, rank = (os.environ.get(name, "") for name in (_ADDRESS, _COUNT, _RANK))
     if on_tpu and not (count or rank):
-        with suppress(ValueError, OSError):  # no cluster was detected, or this TPU host has no metadata to ask
-            jax.distributed.initialize()
+        if not _alone():
+            with suppress(ValueError, OSError):  # no cluster was detected, or this TPU host has no metadata to ask
+                jax.distributed.initialize()
         return 1
     if not (address or count or rank):
         return 1

@@ -38,7 +38,7 @@ def _lengths(tiling: Tiling) -> Integers:
 def tiles(tiling: Tiling) -> Tiles:
     """One table serves all batch rows and heads, so under `block-sparse` it skips only what `causal` would."""
     case = tiling.case
-    lengths = np.unique(case.lengths)[:, None, None]
+    lengths: Any = np.unique(case.lengths)[:, None, None]
     start, stop = masks.dense_span(case, lengths - case.q_len + _queries(tiling).reshape(-1, tiling.block_q), lengths)
     first = start.min(axis=(0, 2))[:, None] // tiling.block_kv * (case.mask != "block-sparse")
     last = (stop.max(axis=(0, 2))[:, None] - 1) // tiling.block_kv

@@ -71,7 +71,7 @@ def time_on_device(
             divide()
 
     options = jax.profiler.ProfileOptions()
-    options.python_tracer_level, options.host_tracer_level, options.enable_hlo_proto = 0, 1, False
+    options.python_tracer_level = 0
     divide()  # compiled before the trace begins
     with TemporaryDirectory() as folder:
         with jax.profiler.trace(folder, profiler_options=options):
