@@ -156,6 +156,10 @@ class Backend(ABC):
             timings.append(Timing(ns, ns))
         return timings
 
+    def interpreted(self) -> bool:
+        """Whether an interpreter has run a kernel since this was last asked. Such a kernel is never timed."""
+        return False
+
     def is_out_of_memory(self, error: BaseException) -> bool:
         return isinstance(error, MemoryError)
 

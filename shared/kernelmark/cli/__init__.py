@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from kernelmark.cli import comparing, inspecting, measuring
+from kernelmark.cli import comparing, inspecting, measuring, reporting
 from kernelmark.errors import UsageError
 
 app = typer.Typer(
@@ -16,7 +16,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (measuring.run, comparing.ab, comparing.compare, measuring.tune, comparing.show, inspecting.doctor):
+for command in (
+    measuring.run,
+    comparing.ab,
+    comparing.compare,
+    measuring.tune,
+    reporting.report,
+    comparing.show,
+    inspecting.doctor,
+):
     app.command()(command)
 app.command("list")(inspecting.list_all)
 

@@ -64,12 +64,14 @@ def _judge_one(output: Output, reference: Reference, dtype: str, limit: float) -
     parity = Parity(rel_error=overall, row_error=worst, rows_checked=errors.size)
     if not reference.derived:
         parity = replace(parity, max_error=float(np.abs(difference).max()), rmse=_rms(difference))
-    if overall <= limit and worst <= ROW_ALLOWANCE * limit:
+    row_limit = ROW_ALLOWANCE * limit
+    limit += (row_limit - limit) / difference.size**2  # a single number averages nothing, and is judged as a row
+    if overall <= limit and worst <= row_limit:
         return parity
     row = list(reference.locate(tuple(int(i) for i in np.unravel_index(row_errors.argmax(), errors.shape))))
     if overall > limit:
         return replace(parity, problem=f"{name} is off by {overall:.2g} (limit {limit:.2g}), most in row {row}")
-    return replace(parity, problem=f"{name} row {row} is off by {worst:.2g} (limit {ROW_ALLOWANCE * limit:.2g})")
+    return replace(parity, problem=f"{name} row {row} is off by {worst:.2g} (limit {row_limit:.2g})")
 
 
 def _rms(values: NDArray[Any]) -> float:

@@ -46,6 +46,9 @@ class Bench:
     def check(self, slot: int, kernel: Kernel, config: Config, timed: bool) -> dict[str, Any]:
         """Set a kernel up and check it on the shared draw. Returns columns of its row, and any `problem`."""
         backend, buffers = self.backend, self.buffers
+        buffers.fill(buffers.draw if buffers.draw.number == 0 else Draw(self.case, 0))
+        others = (buffers.live_memory() or 0) - sum(tensor.nbytes for tensor in buffers.draw.tensors)
+        backend.interpreted()
         start = perf_counter_ns()
         with self.marker.running(slot):
             plan = self._plan(kernel, config)
@@ -53,12 +56,11 @@ class Bench:
             self.slots[slot] = Slot(plan, self.case.limit(precision))
         set_up_ns = perf_counter_ns() - start
 
-        buffers.fill(buffers.draw if buffers.draw.number == 0 else Draw(self.case, 0))
         backend.peak_memory()
         result, first_call_ns = self._call(slot)
         peak = backend.peak_memory()
         parity = self._judge(slot, result)
-        timed = timed and not plan.interpreted
+        timed = timed and not plan.interpreted and not backend.interpreted()
         if timed and not parity.problem:
             del result  # it is NaN by now, and is what the allocator hands out next
             buffers.fill(buffers.draw)
@@ -68,7 +70,7 @@ class Bench:
             "precision": precision,
             "error_limit": self.slots[slot].limit,
             "compile_ns": float(set_up_ns + first_call_ns),
-            "memory_peak_bytes": peak,
+            "memory_peak_bytes": peak and peak - max(others, 0),  # what other kernels still hold isn't this one's
             "details": plan.details,
         }
 
@@ -104,6 +106,9 @@ class Bench:
             gc.enable()
         self.marker.set(NOBODY)
         return timings
+
+    def state(self) -> dict[str, Any]:
+        return {"memory": self.buffers.live_memory(), "conditions": self.backend.conditions()}
 
     def require_unchanged(self) -> None:
         if name := self.buffers.changed():

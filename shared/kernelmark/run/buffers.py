@@ -42,6 +42,11 @@ class Buffers:
             arrays = tuple(map(backend.refill, self.case.lay_out(arrays, backend.strided), tensors))
         self.arrays = arrays
 
+    def live_memory(self) -> int | None:
+        """Without the old copies that only keep addresses apart, which would look like a leak."""
+        self._retired.clear()
+        return self.backend.live_memory()
+
     def fill(self, draw: Draw) -> None:
         """Put a draw's values in place, in the same memory where arrays are mutable."""
         self.draw = draw

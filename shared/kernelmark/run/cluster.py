@@ -60,7 +60,8 @@ class Cluster:
         return self._client.submit(task, key=f"kernelmark-{secrets.token_hex(8)}", workers=workers, **more)
 
     def map(self, work: Callable[[Station, Any], Result], items: Iterable[Any]) -> Iterator[Result]:
-        for future in self._dask.as_completed([self._submit(work, item, self._workers) for item in items]):
+        futures = [self._submit(work, item, self._workers) for item in items]
+        for future in self._dask.as_completed(futures, loop=self._client.loop):
             try:
                 yield future.result()
             except self._dask.KilledWorker as error:

@@ -87,8 +87,8 @@ class Station:
         process, request = self.start(), self.request
         if not self._opened:
             settings = {"device": request.device, "timer": request.timer, "cache": request.cache}
-            if self._catalogue and self._catalogue.device.kind != "cpu" and request.device == "auto":
-                settings["device"] = self._catalogue.device.kind  # a device that a kernel broke is not swapped
+            if first := self._catalogue:  # a later worker must match what the rows say, whatever a kernel broke
+                settings |= {"timer": first.timer, "cache": first.cache}
             try:
                 found = process.ask("open", asdict(self.ecosystem), settings, request.sources, process.memory)
             except Fault as fault:
@@ -96,6 +96,8 @@ class Station:
                 raise UsageError(f"can't {stage}: {fault.message}") from fault
             found |= {"device": Device(**found["device"]), "kernels": [Listing(**k) for k in found["kernels"]]}
             self._catalogue = self._catalogue or Catalogue(**found)
+            if found["device"].name != self._catalogue.device.name:
+                raise UsageError(f"{self._catalogue.device.name} is gone; once it is back, --resume goes on")
             self.rng = Random(found["seed"])
             self._opened = True
         return process

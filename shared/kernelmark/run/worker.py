@@ -115,9 +115,6 @@ class Server:
         assert self.bench
         return self.bench.check(slot, KERNELS[self.ecosystem.name, self.bench.case.workload, name], config, timed)
 
-    def state(self) -> dict[str, Any]:
-        return {"memory": self.backend.live_memory(), "conditions": self.backend.conditions()}
-
     def peaks(self) -> tuple[dict[str, float], float | None]:
         return self.backend.peaks()
 
@@ -127,6 +124,9 @@ class Server:
     def answer(self, request: str, arguments: list[Any]) -> dict[str, Any]:
         start = perf_counter()
         self.marker.set(NOBODY)
+        # A worker's death is the one event that hosts can't agree on, so it can put their supervisors out of step.
+        if request not in ("open", "agree") and self.backend.agree([request, arguments]) != [request, arguments]:
+            return {"usage": "the hosts are out of step; start the command on all again, with --resume", "seconds": 0}
         try:
             reply = {"value": (getattr(self, request, None) or getattr(self.bench, request))(*arguments)}
         except UsageError as error:

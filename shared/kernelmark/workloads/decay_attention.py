@@ -13,6 +13,7 @@ from kernelmark.workloads.precision import Floats, error_limit
 from kernelmark.workloads.reference import Reference, by_matrix, probes, project
 from kernelmark.workloads.tensor import Tensor
 
+LARGEST_WHOLE = 2**22  # values in an output; a larger one is projected
 _CHUNK = 256
 
 
@@ -84,7 +85,7 @@ class DecayAttention(Case):
     def oracle(self, inputs: Sequence[Tensor]) -> list[Reference]:
         q, v, decay = inputs
         decays = decay.values.astype(np.float64)
-        w = probes(q.seed, self.embd) if prod(self.output_shape) > 2**22 else None
+        w = probes(q.seed, self.embd) if prod(self.output_shape) > LARGEST_WHOLE else None
 
         def expect(row: int, head: int) -> Floats:
             values = v.matrix(row, head % self.value_heads).astype(np.float64)

@@ -25,6 +25,7 @@ EPSILON = 1e-7
 
 # The plain bfloat16 iteration's own error after five steps, at n=512.
 _BFLOAT16_ERROR = {"gaussian": 0.02, "harmonic": 0.03, "exponential": 0.13, "rank-8": 0.39, "zero": 0.0}
+_NARROW_BFLOAT16_ERROR = 0.035  # on small or very oblong matrices
 
 
 def gain(eigenvalues: Floats, steps: int) -> Floats:
@@ -113,8 +114,15 @@ class NewtonSchulz(matrix.MatrixCase):
 
     def limit(self, precision: str) -> float:
         limit = 2e-4 if precision == "float32" else 2 * _BFLOAT16_ERROR[self.spectrum]
-        # Each further step multiplies an error by a at a zero singular value, and by less than 1.5 near one.
-        limit *= (1.5 if self.spectrum == "gaussian" else A) ** max(0, self.steps - 5)
+        short, long = sorted((self.rows, self.cols))
+        if precision == "bfloat16" and self.spectrum != "zero":
+            # Few singular values, or nearly equal ones, don't average out the polynomial's steep parts.
+            if short < 16:
+                raise Unsupported("below 16 rows or columns, bfloat16's own error passes 0.1: a check proves nothing")
+            if short < 128 or long > 4 * short:
+                limit = max(limit, 2 * _NARROW_BFLOAT16_ERROR)
+        # Each further step multiplies an error by a at a zero singular value, and by about 1.2 near one.
+        limit *= (1.2 if self.spectrum == "gaussian" else A) ** max(0, self.steps - 5)
         if limit > 0.1:
             raise Unsupported(
                 f"{self.steps} steps on the {self.spectrum} spectrum amplify {precision} rounding "

@@ -1,0 +1,49 @@
+"""`--scheduler`, on a real Dask cluster that can reach nothing but loopback."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from kernelmark.results.read import read_results
+
+UNSHARE = ["unshare", "--map-root-user", "--net"]
+
+
+@pytest.fixture
+def isolated():
+    if not os.environ.get("CI") and (not shutil.which("unshare") or subprocess.run([*UNSHARE, "true"]).returncode):
+        pytest.skip("needs a network namespace")
+    return lambda *command: subprocess.run([*UNSHARE, sys.executable, *command], capture_output=True, text=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a network namespace")
+def test_a_sweep_survives_the_loss_of_a_worker(isolated, kernels, tmp_path):
+    file = kernels(f"""
+        @kernelmark.kernel("gram", space={{"ms": [8, 4, 1, 6]}})
+        def mine(case, ms):
+            open("worked", "w").close()
+            if case.rows == 3 and not os.path.exists({str(tmp_path / "killed")!r}):
+                open({str(tmp_path / "killed")!r}, "w").close()
+                os.kill(os.getppid(), 9)
+            return lambda x: time.sleep(ms / 1000) or x @ x.T
+    """)
+    tune = ["tune", "--set", "rows=1", "--load", file, "--exhaustive", "--out", "tuning"]
+    run = ["run", "--set", "rows=1,2,3,4,5", "--load", file]
+    done = isolated(Path(__file__).with_name("loopback_cluster.py"), json.dumps([tune, run]))
+    assert done.returncode == 0, done.stderr[-4000:]
+    assert Path("survivors").read_text() == "1"
+    assert Path("first/worked").exists()
+    assert Path("second/worked").exists()
+
+    tuning, printed = (json.loads(Path(name).read_text()) for name in ("0.json", "1.json"))
+    assert [row["config"] for row in tuning if "winner" in row["flags"]] == [{"ms": 1}]
+    assert [(r["params"]["rows"], r["kernel"], r["status"]) for r in printed] == [
+        (rows, kernel, "ok") for rows in range(1, 6) for kernel in ("plain", "mine")
+    ]
+    assert [row["config"]["ms"] for row in printed[1::2]] == [1, 8, 8, 8, 8]
+    assert len(read_results(Path("reports/runs"))) == 10
