@@ -70,24 +70,30 @@ def unfused(case: Attention, backend: WebGPU) -> Plan:
 
 def _default(case: Attention, backend: WebGPU) -> Config:
     rows = passes.blend_rows(backend, case.batch * case.heads, case.q_len)
-    # A single row is bound by memory, and wants more threads loading.
-    lanes = 1 if backend.software else 8 if rows == 1 else 4
+    if backend.software and case.kv_len * max(case.head_dim, 64) > 2**20:  # stay under the loop cap
+        return {"rows": rows, "keys": 128, "lanes": 8}
+    lanes = 1 if backend.software else 8 if rows == 1 else 4  # a single row is bound by memory, and wants more loads
     return {"rows": rows, "keys": 4 * passes.blend_teams(backend, case.value_dim, lanes), "lanes": lanes}
 
 
 def _illegal(backend: WebGPU, rows: int, keys: int, lanes: int) -> str | None:
     if problem := passes.illegal_sizes(rows=rows, keys=keys, lanes=lanes):
         return problem
-    if keys % 4:
-        return f"keys must be a multiple of 4, not {keys}"
+    if keys % 16:
+        return f"keys must be a multiple of 16, not {keys}"
     threads = keys // 4 * lanes
     return f"{threads} threads can't keep {rows} rows" if rows > threads else passes.illegal_workgroup(backend, threads)
+
+
+def _known_fault(case: Attention, backend: WebGPU, keys: int, lanes: int) -> str | None:
+    turns = (case.head_dim + keys) / (4 * lanes) + keys / 8 + 5  # for each block
+    return passes.loop_cap_fault(backend, turns * case.kv_len / keys)
 
 
 _SPACE = {"rows": [1, 4, 8, 16], "keys": [32, 64, 128, 256], "lanes": [1, 2, 4, 8]}
 
 
-@kernel("attention", backend="wgpu", space=_SPACE, default=_default, illegal=_illegal)
+@kernel("attention", backend="wgpu", space=_SPACE, default=_default, illegal=_illegal, known_fault=_known_fault)
 def fused(case: Attention, backend: WebGPU, rows: int, keys: int, lanes: int) -> Plan:
     def bind(q: Array, k: Array, v: Array, *tables: Array) -> Call:
         steps, q, k, lengths = _prepare(case, backend, q, k, tables)

@@ -6,7 +6,7 @@ itself, and nothing but the output is written, however long the sequence.
 """
 
 from kernelmark.backend import Call
-from kernelmark.registry import Config, Plan, kernel
+from kernelmark.registry import Config, Plan, Space, kernel
 from kernelmark.workloads import DecayAttention
 from kernelmark_wgpu import passes
 from kernelmark_wgpu.arrays import Array, ceil_div
@@ -16,7 +16,12 @@ _DEEP = 512  # from this latent width on, storing the scores costs little beside
 _SUMMING_LANES = 8
 
 
-@kernel("decay-attention", backend="wgpu", baseline=True)
+@kernel(
+    "decay-attention",
+    backend="wgpu",
+    baseline=True,
+    known_fault=lambda case, backend: passes.loop_cap_fault(backend, case.latent / 32),
+)
 def unfused(case: DecayAttention, backend: WebGPU) -> Plan:
     def bind(q: Array, v: Array, decay: Array) -> Call:
         scores = passes.scores(backend, q.matrices, case.time, case.time)
@@ -39,7 +44,7 @@ def _default(case: DecayAttention, backend: WebGPU) -> Config:
     config |= {"splits": max(config["splits"], 2), "rows": passes.blend_rows(backend, matrices, case.time)}
     if case.latent >= _DEEP and passes.scratch_is_modest(backend, matrices * config["splits"], case.time):
         return config
-    return config | {"splits": 1, "tile": 4, "patch": 1, "lanes": 4}
+    return config | {"splits": 1, "tile": 4, "patch": 1, "lanes": 8 if case.latent >= _DEEP else 4}
 
 
 def _illegal(
@@ -53,16 +58,21 @@ def _illegal(
     return passes.illegal_workgroup(backend, lanes * teams)
 
 
-_SPACE = {
+def _known_fault(case: DecayAttention, backend: WebGPU, splits: int, lanes: int) -> str | None:
+    blocks = ceil_div(case.time, 4 * passes.blend_teams(backend, case.embd, lanes)) if splits == 1 else 1
+    return passes.loop_cap_fault(backend, blocks * (case.latent / (4 * splits * lanes) + 4))
+
+
+_SPACE: Space = {
     **passes.TRIANGLE_SPACE,
     # One dispatch has no use for these two.
-    "tile": lambda splits: passes.TRIANGLE_SPACE["tile"][: 1 if splits == 1 else None],
-    "patch": lambda splits: passes.TRIANGLE_SPACE["patch"][: 1 if splits == 1 else None],
+    "tile": lambda splits: passes.TILES if splits > 1 else [4],
+    "patch": lambda splits: passes.PATCHES if splits > 1 else [1],
     "rows": [1, 4, 8, 16],
 }
 
 
-@kernel("decay-attention", backend="wgpu", space=_SPACE, default=_default, illegal=_illegal)
+@kernel("decay-attention", backend="wgpu", space=_SPACE, default=_default, illegal=_illegal, known_fault=_known_fault)
 def fused(case: DecayAttention, backend: WebGPU, splits: int, tile: int, lanes: int, patch: int, rows: int) -> Plan:
     def bind(q: Array, v: Array, decay: Array) -> Call:
         out = backend.empty(case.output_shape, case.dtype)

@@ -1,4 +1,4 @@
-"""The backend. A kernel's call queues dispatches, and the backend submits them as one compute pass, which it can time."""
+"""The backend. A kernel's call queues dispatches, and the backend submits and times them as one compute pass."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -50,7 +50,7 @@ class WebGPU(Backend):
         self._choose_timer(settings)
 
     def _choose_timer(self, settings: Settings) -> None:
-        offered = dict(HOST_TIMER)
+        offered: dict[str, tuple[str, ...]] = dict(HOST_TIMER)
         if settings.timer != "host" and (self.device.timed or settings.timer or settings.cache):
             if not (problem := self._start_timestamps()):
                 offered = {"device": ("warm", "cold") if self.software else ("cold", "warm"), **offered}
@@ -211,8 +211,9 @@ class WebGPU(Backend):
         return self._sweep(min(_LARGEST_CACHE, self.largest_array))
 
     def _time_pass(self, dispatches: Sequence[Dispatch]) -> Timing:
+        commands = self._encode(dispatches, self._timestamps.writes)
         start = perf_counter_ns()
-        self._gpu.queue.submit([self._encode(dispatches, self._timestamps.writes)])
+        self._gpu.queue.submit([commands])
         self._gpu.queue.on_submitted_work_done_sync()
         host_ns = perf_counter_ns() - start
         return Timing(self._timestamps.read(), host_ns)

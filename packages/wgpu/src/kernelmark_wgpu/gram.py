@@ -10,7 +10,12 @@ from kernelmark_wgpu.arrays import Array
 from kernelmark_wgpu.device import WebGPU
 
 
-@kernel("gram", backend="wgpu", baseline=True)
+@kernel(
+    "gram",
+    backend="wgpu",
+    baseline=True,
+    known_fault=lambda case, backend: passes.loop_cap_fault(backend, case.cols / 32),
+)
 def plain(case: Gram, backend: WebGPU) -> Plan:
     def bind(x: Array) -> Call:
         out = backend.empty(case.output_shape, case.dtype)

@@ -8,19 +8,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernelmark.errors import Unsupported
-from kernelmark.registry import Config
+from kernelmark.registry import Config, Space
 from kernelmark_wgpu.arrays import Array, ceil_div
 from kernelmark_wgpu.device import Dispatch, WebGPU
 
-TRIANGLE_SPACE = {
+TILES, PATCHES = [4, 8, 12, 16], [1, 2, 4]
+TRIANGLE_SPACE: Space = {
     "splits": [1, 2, 4, 8, 16, 32, 64, 128],
-    "tile": [4, 8, 12, 16],
-    "lanes": [1, 4, 8, 16, 32],
-    "patch": [1, 2, 4],
+    "tile": TILES,
+    "lanes": lambda backend: [n for n in (1, 2, 4, 8, 16, 32) if n <= (backend.subgroup_size or 8)],
+    "patch": PATCHES,
 }
 _RESIDENT_THREADS = 49_152  # with an 8 × 8 tile each, about what the largest GPUs hold at once
 _MOST_SCRATCH = 2**27  # bytes of partial sums that a default may ask for
-_LONGEST_LOOP = 16_384  # Mesa 22's software adapter silently ends a thread's loops after 65,535 turns in all
+LOOP_CAP = 65_535  # Mesa 22's software adapter silently ends a thread's loops after this many turns in all
 
 
 def power_of_two(n: int, least: int, most: int) -> int:
@@ -42,6 +43,13 @@ def illegal_sizes(**sizes: Any) -> str | None:
 def illegal_workgroup(backend: WebGPU, threads: int) -> str | None:
     most = min(backend.limits["max-compute-invocations-per-workgroup"], backend.limits["max-compute-workgroup-size-x"])
     return f"a workgroup of {threads:,} threads is past this adapter's {most:,}" if threads > most else None
+
+
+def loop_cap_fault(backend: WebGPU, turns: float) -> str | None:
+    """What explains a wrong answer from a thread that loops this often. Newer versions of Mesa get it right."""
+    if backend.software and turns >= LOOP_CAP:
+        return f"older versions of Mesa's software adapter end a thread's loops after {LOOP_CAP:,} turns"
+    return None
 
 
 def elementwise(
@@ -86,7 +94,9 @@ def triangle_default(backend: WebGPU, matrices: int, size: int, depth: int) -> C
     """Split the depth until the device is full, while each thread keeps enough work to pay for its team's sum."""
     quads = ceil_div(depth, 4)
     if backend.software:  # every load costs as much as a hundred multiplications, and a workgroup is one core's job
-        tile, lanes, patch, wanted = 16 if size * depth >= 2**18 else 8, 8, 1, 128 * (os.cpu_count() or 1)
+        tile, wanted = 16 if size * depth >= 2**18 else 8, 256 * (os.cpu_count() or 1)
+        lanes = min(8, backend.subgroup_size or 1)
+        patch = 1 if lanes == 8 else 2 if lanes > 1 else 4
     else:
         tile, wanted = 8, _RESIDENT_THREADS
         crowded = matrices * _patches(size, tile, 1) * 8 >= wanted
@@ -95,7 +105,8 @@ def triangle_default(backend: WebGPU, matrices: int, size: int, depth: int) -> C
         patch = 4 if lanes <= 8 else 2
     tile = min(tile, 4 * ceil_div(size, 4))
     threads = matrices * _patches(size, tile, patch) * patch**2 * lanes
-    splits = max(power_of_two(min(wanted // threads, quads // (4 * lanes)), 1, 256), quads // (lanes * _LONGEST_LOOP))
+    filling = power_of_two(min(wanted // threads, quads // (4 * lanes)), 1, 256)
+    splits = max(filling, ceil_div(2 * quads, lanes * LOOP_CAP))
     return {"splits": splits, "tile": tile, "lanes": lanes, "patch": patch}
 
 

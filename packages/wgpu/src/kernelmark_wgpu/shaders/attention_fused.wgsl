@@ -24,7 +24,7 @@ fn main(place: Place) {
     let position = count - QUERIES + task.row;
     let end = min(count, position + task.rows + AHEAD);
     let top = task.item / GROUP * CAPACITY;
-    let mine = select(0, TEAMS, me < ROWS);  // thread r keeps row r's softmax
+    let mine = me * PITCH + vec2(0, select(0, TEAMS, me < ROWS));  // thread r keeps row r's softmax
     var peak = HIDDEN;
     var total = 0.0;
 
@@ -41,15 +41,19 @@ fn main(place: Place) {
         workgroupBarrier();
 
         let before = peak;
-        for (var four = 0; four < mine; four++) {
-            peak = max(peak, largest(weights[me * PITCH + four]));
+        for (var at = mine.x; at < mine.y; at += 4) {
+            for (var n = 0; n < 4; n++) {  // unroll
+                peak = max(peak, largest(weights[at + n]));
+            }
         }
         let factor = exp2(before - peak);
         var added = vec4f();
-        for (var four = 0; four < mine; four++) {
-            let weight = weigh(weights[me * PITCH + four], peak);
-            weights[me * PITCH + four] = weight;
-            added += weight;
+        for (var at = mine.x; at < mine.y; at += 4) {
+            for (var n = 0; n < 4; n++) {  // unroll
+                let weight = weigh(weights[at + n], peak);
+                weights[at + n] = weight;
+                added += weight;
+            }
         }
         total = total * factor + dot(added, vec4f(1));
         if me < ROWS {

@@ -40,7 +40,7 @@ fn main(place: Place) {
             b_tile[select(r, r % 4 * 8 + r / 4, TRANSPOSED) * PITCH + x] = b_quad;  // threads read neighbouring rows
         }
         workgroupBarrier();
-        for (var quad = 0; quad < 8; quad++) {
+        for (var quad = 0; quad < 8; quad++) {  // unroll
             var values: mat4x4f;
             for (var n = 0; n < 4; n++) {  // unroll
                 values[n] = b_tile[select((4 * quad + n) * PITCH + x, (8 * n + x) * PITCH + quad, TRANSPOSED)];

@@ -1,0 +1,63 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from kernelmark.backend import Settings
+from kernelmark.errors import UsageError
+from kernelmark.measure.parity import Output, judge
+from kernelmark.registry import KERNELS, call_by_name
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+@pytest.fixture(scope="session")
+def backend():
+    """The software adapter. A machine without one may skip these tests; CI may not."""
+    from kernelmark_wgpu import attention, decay, gram, peer  # noqa: F401
+    from kernelmark_wgpu.device import WebGPU
+
+    try:
+        opened = WebGPU(Settings(device="cpu", timer="host"))
+        missing = None if opened.device.driver.startswith("Vulkan") else opened.device.notice
+    except UsageError as error:
+        missing = str(error)
+    if missing:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(missing)
+    return opened
+
+
+@pytest.fixture(scope="session")
+def check(backend):
+    """Run a kernel into an output full of NaN, and return what the oracle has against it."""
+
+    def run(case, name, **chosen):
+        kernel = KERNELS["wgpu", case.workload, name]
+        config = kernel.complete(case, backend, chosen)
+        assert not (kernel.illegal and call_by_name(kernel.illegal, case=case, backend=backend, **config))
+        backend.admit(case)
+        tensors = case.inputs(1)
+        call = kernel.plan(case, backend, config).bind(*map(backend.upload, tensors))
+        backend.poison(call())
+        output = Output(*backend.download(call()))
+        return judge([output], case.oracle(tensors), case.dtype, case.limit(case.dtype)).problem
+
+    return run
+
+
+@pytest.fixture
+def command(backend, tmp_path):
+    def run(*arguments, **environment):
+        done = subprocess.run(
+            [sys.executable, "-m", "kernelmark", *arguments, "--backend=wgpu", f"--out={tmp_path}", "--format=json"],
+            env=os.environ | {"KERNELMARK_TUNED": str(tmp_path / "tuned")} | environment,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        done.rows = json.loads(done.stdout or "[]")
+        return done
+
+    return run
