@@ -19,7 +19,8 @@ LEGAL: Legal = {
     "stages": range(1, 9),
     "products": ["tf32x3", "ieee"],
 }
-_LEAST_SHARE = 256  # of the latent width, in a split
+_LEAST_SHARE = 128  # of the latent width, in a split
+_MOST_SPLITS = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +28,7 @@ class Chunking:
     chunk: int  # of time; one that covers the sequence means no recurrence
     splits: int = 1  # of the latent width, at most
     block_latent: int  # of that width, in a step
-    stages: int = 3  # of the pipeline that loads q
+    stages: int = 4  # of the pipeline that loads q
     products: str = "tf32x3"  # of float32: three tensor-core products of high and low halves, or IEEE multiply-adds
 
     def chunk_of(self, case: DecayAttention) -> int:
@@ -58,7 +59,7 @@ def choose(case: DecayAttention, card: Card, **chosen: Any) -> Chunking:
     saved = (case.time - _balanced(case)) * (case.latent + case.embd) - 4 * case.latent * case.embd
     chunk = _balanced(case) if saved > 0 and case.time > 4 * TILE else _whole(case)
     chunking = replace(Chunking(chunk=chunk, block_latent=min(128 // case.item_size, padded(case.latent))), **chosen)
-    splits = min(case.latent // _LEAST_SHARE, card.processors, 2 * card.processors // chunking.tiles(case))
+    splits = min(case.latent // _LEAST_SHARE, _MOST_SPLITS, 3 * card.processors // chunking.tiles(case))
     return replace(chunking, splits=chosen.get("splits", max(1, splits)))
 
 
@@ -71,8 +72,8 @@ def alternatives(case: DecayAttention, card: Card, name: str, **chosen: Any) -> 
         others += [_whole(case)] if case.time <= 16 * _balanced(case) else []
     elif name == "splits":
         others = [n for n in (cdiv(value, 4), cdiv(value, 2), 2 * value) if n * _LEAST_SHARE <= 2 * case.latent]
-    elif name == "block_latent":
+    elif name == "block_latent" and card.arch == 90:  # other cards would spill
         others = [min(2 * value, padded(case.latent))]
     elif name == "stages":
-        others = [value + 1]
+        others = [max(1, value - 1)]
     return list(dict.fromkeys([value, *others]))

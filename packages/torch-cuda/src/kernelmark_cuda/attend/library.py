@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from kernelmark.errors import unknown
 from kernelmark.workloads import Attention, DecayAttention
 from kernelmark.workloads.parameters import parse
 from kernelmark_cuda.attend import chunking, tiling
@@ -45,13 +46,16 @@ def attention(
       `sin` at their positions. Earlier keys count as rotated already.
     - Any other option is part of a configuration, as `kernelmark tune` prints it.
     """
-    if kv_lens is not None and not isinstance(kv_lens, Tensor):
-        _require_tensors(q=q, k=k)
+    _require_tensors(q=q, k=k, v=v, cos=cos, sin=sin)
+    if not isinstance(mask, str):
+        raise TypeError(f"mask must be the name of a mask, such as 'causal', not a {type(mask).__name__}")
+    if isinstance(kv_lens, Tensor):
+        kv_lens = kv_lens.contiguous()
+    elif kv_lens is not None:
         lengths = parse("kv_lens", list(kv_lens), tuple[int, ...], least=0)
         if k.dim() == 4 and max(lengths, default=0) > k.shape[2]:
             raise ValueError(f"kv_lens can't exceed the {k.shape[2]} keys that k has: {list(lengths)}")
         kv_lens = torch.tensor(lengths, dtype=torch.int32, device=q.device)
-    _require_tensors(q=q, k=k, v=v, cos=cos, sin=sin)
     return planned(_plan_attention, (q, k, v, cos, sin, kv_lens), mask, scale, rotary, tuple(options.items()))
 
 
@@ -78,14 +82,14 @@ def _plan_attention(
     _require_device(q, cos=cos, sin=sin, kv_lens=kv_lens)
     if kv_lens is not None:
         _require_shape("kv_lens", kv_lens, (batch,), "with one length for each batch row")
-        if kv_lens.dtype not in (torch.int32, torch.int64) or not kv_lens.is_contiguous():
-            raise TypeError(
-                f"kv_lens must be contiguous int32 or int64, not {kv_lens.dtype} of stride {kv_lens.stride()}"
-            )
+        if kv_lens.dtype not in (torch.int32, torch.int64):
+            raise TypeError(f"kv_lens must be int32 or int64, not {kv_lens.dtype}")
     if 0 in (batch, heads, q_len, kv_len, value_dim):
         return lambda q, *_: q.new_zeros(batch, heads, q_len, value_dim)
 
     config = dict(more)
+    for name in config.keys() - MASK_OPTIONS.keys() - tiling.LEGAL.keys():
+        raise unknown("option", name, [*MASK_OPTIONS, *tiling.LEGAL])
     params = {name: config.pop(name) for name in MASK_OPTIONS if name in config}
     case = Attention.create(
         {"batch": batch, "heads": heads, "kv_heads": kv_heads, "q_len": q_len, "kv_len": kv_len, "dtype": dtype}

@@ -44,7 +44,7 @@ def _rows(head: tl.tensor, query: tl.tensor, ROWS: tl.constexpr, BLOCK_Q: tl.con
 
 @triton.jit
 def _weigh(result: tl.tensor, rescale: tl.tensor, weights: tl.tensor, values: tl.tensor) -> tl.tensor:
-    return tl.dot(weights.to(values.dtype), values, result * rescale[:, None], input_precision="tf32x3")
+    return tl.dot(weights.to(values.dtype), values, result * rescale[:, None], input_precision="ieee")
 
 
 @triton.jit(do_not_specialize=["teams", "section", "q_len", "kv_len", "splits"])
@@ -106,13 +106,14 @@ def attend(
         else:  # the rotated keys are laid out like the rotated queries
             keys = start + tl.arange(0, BLOCK_KV)[:, None]
             rotated = row_at(newest, q_strides, batch, kv_head, keys - cached)
-            k_rows = tl.where(keys < cached, row_at(k, k_strides, batch, kv_head, keys), rotated)
-            k_tile = load_rows(k_rows, keys < end, 1, 0, HEAD_DIM, BLOCK_D)
+            columns = tl.arange(0, BLOCK_D)[None, :]  # added before the choice, or Triton loads element by element
+            cells = tl.where(keys < cached, row_at(k, k_strides, batch, kv_head, keys) + columns, rotated + columns)
+            k_tile = tl.load(cells, (keys < end) & (columns < HEAD_DIM), 0.0)
         if not OVERLAP:
             last_start, last_end = start, end
         v_tile = load_keys(v, v_strides, batch, kv_head, last_start, last_end, VALUE_DIM, BLOCK_KV, BLOCK_V, TMA)
 
-        logits = tl.dot(q_tile, k_tile.T, input_precision="tf32x3")
+        logits = tl.dot(q_tile, k_tile.T, input_precision="ieee")
         if OVERLAP:  # Hopper's tensor cores work on this while the softmax below runs
             result = _weigh(result, rescale, weights, v_tile)
             last_start, last_end = start, end

@@ -25,13 +25,7 @@ LEGAL: Legal = {
     "overlap": range(2),
 }
 # The most rows and keys whose tiles stay in registers, by the bytes in an element and the width of a head.
-_LARGEST = {
-    (2, 128): (128, 64),
-    (2, 256): (64, 32),
-    (4, 64): (64, 32),
-    (4, 128): (32, 16),
-    (4, 256): (16, 16),
-}
+_LARGEST = {(2, 128): (128, 64), (2, 256): (64, 32), (4, 128): (64, 32), (4, 256): (32, 16)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +90,9 @@ def choose(case: Attention, card: Card, **chosen: Any) -> Tiling:
 
     stages = 3 if card.shared_memory > 2**17 else 2
     tiling = fill(Tiling(block_q=block_q, block_heads=block_heads, block_kv=keys, stages=stages))
-    tiling = fill(tiling, warps=8 if tiling.rows >= 128 else 4, splits=_splits(case, card, tiling))
+    tiling = fill(
+        tiling, warps=8 if tiling.rows >= 128 or case.item_size == 4 else 4, splits=_splits(case, card, tiling)
+    )
     # The overlap costs a step, which a short walk doesn't win back.
     return fill(tiling, overlap=int(card.arch == 90 and tiling.suits_tma and tiling.steps(case) >= 12))
 
