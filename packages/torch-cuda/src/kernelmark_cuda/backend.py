@@ -86,8 +86,7 @@ class Interpreter(Cpu):
 
 
 def open_backend(settings: Settings) -> Torch:
-    os.environ["TRITON_INTERPRET"] = "0"
     backend = open_device(settings, Cuda, Interpreter)
-    if backend.device.kind == "cpu":  # `triton.jit` reads it as each kernel is defined, and none has been yet
-        os.environ["TRITON_INTERPRET"] = "1"
+    # `triton.jit` reads it as each kernel is defined, and none has been yet.
+    os.environ["TRITON_INTERPRET"] = "1" if backend.device.kind == "cpu" else "0"
     return backend
