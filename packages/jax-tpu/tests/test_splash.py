@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from jax.sharding import PartitionSpec
 
 from kernelmark.workloads import Attention
@@ -64,6 +66,18 @@ def test_awkward_meshes_and_cases(backend, parity, mesh, params):
     case = Attention(head_dim=16, **params)
     block_kv = 2048 if case.kv_len > 2048 else 128
     assert parity(case, splash(case, backend, 24, block_kv, block_kv, mesh=mesh)).problem is None
+
+
+@settings(derandomize=True, deadline=None, max_examples=8, database=None, suppress_health_check=list(HealthCheck))
+@given(st.randoms(use_true_random=True))
+def test_any_case_on_any_mesh(backend, parity, rng):
+    kv_len, kv_heads = rng.choice([rng.randint(1, 400), 10_001]), rng.randint(1, 5)
+    kv_lens = tuple(rng.randint(1, kv_len) for _ in range(rng.randint(1, 3)))
+    shape = {"batch": len(kv_lens), "heads": kv_heads * rng.randint(1, 4), "q_len": rng.randint(1, 70), "head_dim": 8}
+    case = Attention(kv_heads=kv_heads, kv_len=kv_len, kv_lens=kv_lens, **shape, **rng.choice([*MASKS.values()]))
+    mesh = rng.choice([(1, 1, 2), (2, 1, 1), (1, 3, 1), (3, 1, 2), (2, 2, 1), (5, 1, 1)])
+    block_kv = 2560 if kv_len > 400 else 128
+    assert parity(case, splash(case, backend, 8 * rng.randint(1, 4), block_kv, block_kv, mesh=mesh)).problem is None
 
 
 def test_the_output_is_divided_by_queries(backend):
