@@ -5,7 +5,7 @@ is symmetric and costs half. Identities are carried as scalars, so that each lin
 """
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from kernelmark.backend import Array
 from kernelmark.workloads.newton_schulz import A, B, C
@@ -17,24 +17,47 @@ class Products(Protocol):
     """The two products that a device supplies. Each adds Σ coefficient · matrix over `plus`."""
 
     def symmetric(self, a: Array, b: Array, alpha: float = 1.0, plus: Terms = ()) -> Array:
-        """alpha · a bᵀ + plus, where the result is known to be symmetric."""
+        """alpha · a bᵀ + plus, where the result is known to be symmetric.
+
+        Return it exactly symmetric, tiles on the diagonal included: later products amplify any asymmetry 100-fold.
+        """
 
     def general(self, a: Array, b: Array, alpha: float = 1.0, plus: Terms = ()) -> Array:
         """alpha · a b + plus."""
 
 
+class Factor(NamedTuple):
+    """identity · I + matrix: a polynomial in R, by which some steps multiply X."""
+
+    identity: float
+    matrix: Array
+
+    def apply(self, x: Array, products: Products) -> Array:
+        return products.general(self.matrix, x, plus=[(self.identity, x)])
+
+    def advance(self, r: Array, products: Products) -> Array:
+        """The R that follows these steps, without forming X."""
+        half = products.symmetric(r, self.matrix, plus=[(self.identity, r)])
+        return products.symmetric(self.matrix, half, plus=[(self.identity, half)])
+
+    def then(self, later: "Factor", products: Products) -> "Factor":
+        plus = [(later.identity, self.matrix), (self.identity, later.matrix)]
+        return Factor(self.identity * later.identity, products.symmetric(self.matrix, later.matrix, plus=plus))
+
+
+def one_step(r: Array, products: Products) -> Factor:
+    return Factor(A, products.symmetric(r, r, C, [(B, r)]))
+
+
 def gram_steps(x: Array, steps: int, products: Products) -> Array:
     """Iterate on the small matrix R and a factor Q, and touch the wide X only twice. One step is the plain one."""
     r = products.symmetric(x, x)
-    q = z = products.symmetric(r, r, C, [(B, r)])
-    identity = A
+    q = z = one_step(r, products)
     for _ in range(steps - 1):
-        rz = products.symmetric(r, z, plus=[(A, r)])
-        r = products.symmetric(z, rz, plus=[(A, rz)])
-        z = products.symmetric(r, r, C, [(B, r)])
-        q = products.symmetric(q, z, plus=[(A, q), (identity, z)])
-        identity *= A
-    return products.general(q, x, plus=[(identity, x)])
+        r = z.advance(r, products)
+        z = one_step(r, products)
+        q = q.then(z, products)
+    return q.apply(x, products)
 
 
 def gram_groups(steps: int) -> list[int]:

@@ -1,0 +1,70 @@
+"""What real cards would be given, compiled without one."""
+
+import pytest
+import torch
+
+from kernelmark_cuda.muon import fast_newtonschulz, product, tiles
+
+
+def meta(*shape, dtype=torch.bfloat16):
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
+def gram(tile, rows, cols):
+    product.gram(meta(1, rows, cols), meta(1, rows, rows), tile)
+
+
+def newton_schulz(rows, cols):
+    fast_newtonschulz(meta(rows, cols))
+
+
+def assert_fits(binary):
+    assert binary.spills == 0
+    assert binary.shared <= binary.shared_limit
+
+
+def assert_hopper(binary):
+    assert "HGMMA" in binary.sass
+    assert "UTMALDG" in binary.sass
+    # One wait in the loop and one after it. ptxas adds more where it has had to serialise the products.
+    assert binary.sass.count("WARPGROUP.DEPBAR") == 2
+
+
+@pytest.mark.parametrize("tile", tiles.HOPPER, ids=str)
+def test_hopper_tiles_use_wgmma_and_tma(compile_for, tile):
+    (binary,) = compile_for(90, gram, tile, 4096, 4096)
+    assert_fits(binary)
+    assert_hopper(binary)
+    assert "STG.E.U16" not in binary.sass
+
+
+@pytest.mark.parametrize("tile", tiles.POINTERS, ids=str)
+def test_ampere_tiles_use_tensor_cores_and_fit_consumer_cards(compile_for, tile):
+    (binary,) = compile_for(80, gram, tile, 4096, 4096)
+    assert_fits(binary)
+    assert binary.shared <= 99 * 1024
+    assert "HMMA" in binary.sass
+    assert "LDGSTS" in binary.sass
+
+
+@pytest.mark.parametrize("arch", [80, 90])
+def test_unaligned_input(compile_for, arch):
+    (binary,) = compile_for(arch, gram, None, 101, 103)
+    assert_fits(binary)
+
+
+def test_large_unaligned_input_still_takes_tma(compile_for):
+    (binary,) = compile_for(90, gram, None, 1001, 50257)
+    assert_fits(binary)
+    assert_hopper(binary)
+
+
+@pytest.mark.parametrize("arch", [80, 90])
+def test_every_epilogue_on_the_largest_tile(compile_for, arch):
+    binaries = compile_for(arch, newton_schulz, 4096, 4096)
+    assert [binary.name for binary in binaries] == ["_sum_squares", "_divide", *["product"] * 6]
+    for binary in binaries:
+        assert_fits(binary)
+    for binary in binaries[2:] if arch == 90 else ():
+        assert_hopper(binary)
+        assert binary.sass.index("ACQBULK") < binary.sass.index("UTMALDG"), "it must wait for the kernel before it"
