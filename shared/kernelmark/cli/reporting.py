@@ -20,7 +20,7 @@ def report(
     expect: Annotated[
         list[str] | None, Option(metavar="BACKEND", help="Name this backend as missing if it has no results.")
     ] = None,
-    charts: Annotated[int, Option(metavar="N", min=0, help="The most charts to draw.")] = 32,
+    charts: Annotated[int, Option(metavar="N", min=0, help="The most charts to draw.")] = 28,
 ) -> None:
     """Merge stored runs into one page that works offline, with Markdown, JSON, and charts as SVG, PNG and CSV."""
     from kernelmark.report import page, site

@@ -7,10 +7,11 @@ from itertools import islice
 from pathlib import Path
 
 import polars as pl
+from altair.utils.schemapi import debug_mode
 
 from kernelmark.errors import UsageError
 from kernelmark.report import wording
-from kernelmark.report.frames import FILTERS, TUNING, newest, results
+from kernelmark.report.frames import CASE, FILTERS, TIMED, TUNING, newest, results
 from kernelmark.report.load import Damaged, load
 from kernelmark.report.model import Chart, Notice, Record, Table, Topic
 from kernelmark.report.topics import (
@@ -89,6 +90,7 @@ def _summary(rows: pl.DataFrame) -> Record:
     return rows.select(
         rows=pl.len(),
         runs=pl.col("run_id").n_unique(),
+        timed_cases=pl.struct(CASE).filter(TIMED).n_unique(),
         backends=pl.col("backend").unique().sort().implode(),
         devices=pl.col("device").n_unique(),
         accelerators=pl.col("device").filter(pl.col("hardware") != "CPU").n_unique(),
@@ -116,7 +118,8 @@ def _compose(rows: pl.DataFrame, against: pl.DataFrame | None, notices: list[Not
         records.environments(rows),
     ]
     first = [findings.wrong(current), changes.changes(rows, stored, current, against), findings.fastest(current)]
-    charts, undrawn = _share_out([*first, *details], room)
+    with debug_mode(False):  # or Altair checks each part of a chart against its schema, which takes most of its time
+        charts, undrawn = _share_out([*first, *details], room)
     details = [topic for topic in details if topic.tables or topic.empty or charts[topic.name] or topic.name in undrawn]
     choices = {name: rows[name].unique().sort().to_list() for name in FILTERS}
     return Report(_summary(rows), notices, choices, first, details, charts, undrawn)

@@ -73,14 +73,16 @@ def time_axis(points: pl.DataFrame, room: float = 0.06) -> dict[str, Any]:
     return log_axis("median time, with its 95% interval", bounds, SECONDS, room)
 
 
-def by_series(names: Sequence[str], wide: bool = False) -> dict[str, Any]:
-    """A colour and a shape for each series, so that neither alone has to tell them apart."""
+def by_series(names: Sequence[str], wide: bool = False, among: Sequence[str] = ()) -> dict[str, Any]:
+    """A colour and a shape for each series. Charts that name the same `among` give a series the same ones."""
+    places = [(among if {*names} <= {*among} else names).index(name) for name in names]
+    colours, shapes = ([choices[place % len(choices)] for place in places] for choices in (COLOURS, SHAPES))
     longest = max(map(len, names))
     columns = 1 if wide else min(len(names), max(1, int(500 // (6 * longest + 36))))
     legend = alt.Legend(title=None, orient="right" if wide else "bottom", columns=columns, labelLimit=440)
     return {
-        "color": alt.Color("series:N", scale=alt.Scale(domain=names, range=COLOURS), legend=legend),
-        "shape": alt.Shape("series:N", scale=alt.Scale(domain=names, range=SHAPES), legend=legend),
+        "color": alt.Color("series:N", scale=alt.Scale(domain=names, range=colours), legend=legend),
+        "shape": alt.Shape("series:N", scale=alt.Scale(domain=names, range=shapes), legend=legend),
     }
 
 

@@ -1,7 +1,12 @@
 """A chart as SVG and PNG. Nothing is fetched: vl-convert carries Vega and its font."""
 
 import json
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from math import isfinite
+from multiprocessing import get_context
 from textwrap import shorten, wrap
 from typing import Any
 
@@ -41,10 +46,17 @@ def specification(chart: Chart) -> dict[str, Any]:
     return _plain(spec)
 
 
-def svg(chart: Chart) -> str:
+@contextmanager
+def svgs(charts: Iterable[Chart]) -> Iterator[Iterator[str]]:
+    """Vega is most of a report's time and holds the interpreter's lock, so it draws in a process of its own."""
     version = ".".join(alt.SCHEMA_VERSION.removeprefix("v").split(".")[:2])
     known = version if version in vl_convert.get_vegalite_versions() else None
-    return vl_convert.vegalite_to_svg(specification(chart), known, allowed_base_urls=[])
+    draw = partial(vl_convert.vegalite_to_svg, vl_version=known, allowed_base_urls=[])
+    pool = ProcessPoolExecutor(1, get_context("spawn"))
+    try:
+        yield pool.map(draw, map(specification, charts))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def png(drawing: str) -> bytes:

@@ -15,7 +15,11 @@ from kernelmark.errors import UsageError
 from kernelmark.results.parquet import JSON_COLUMNS, SCHEMA
 from kernelmark.results.row import IDENTITY, SCHEMA_VERSION, STATUSES, Row, require_known_version
 
-_COLUMNS = pl.DataFrame(SCHEMA.empty_table()).drop("samples_ns").schema
+_UNUSED = (
+    *("calls_per_sample", "warmup_calls", "host_median_ns", "compile_ns", "tokens"),
+    *("row_error", "max_error", "rmse", "rows_checked", "memory_peak_bytes", "memory_warm_bytes", "memory_end_bytes"),
+)
+_COLUMNS = pl.DataFrame(SCHEMA.empty_table()).drop("samples_ns", *_UNUSED).schema
 _REQUIRED = [name for name in _COLUMNS if type(None) not in get_args(Row.__annotations__[name])]
 _UNREADABLE = (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException)
 _FILES_AT_ONCE = 256
@@ -101,6 +105,7 @@ def load(paths: Sequence[Path], skipped: dict[str, str]) -> pl.DataFrame:
         )
         .sort("started", "run_id", "unfinished", maintain_order=True)
         .filter(pl.struct(IDENTITY).is_first_distinct())
+        .rechunk()
     )
 
 
@@ -120,7 +125,7 @@ def _samples_at(file: str, positions: Sequence[int]) -> Iterator[list[float]]:
 
 
 def with_samples(frame: pl.DataFrame) -> list[Row]:
-    """These rows, whole. Raises `Damaged`, since their files' samples are read here for the first time."""
+    """These rows, with their samples. Raises `Damaged`, since their files' samples are read here for the first time."""
     samples: dict[tuple[str, int], list[float]] = {}
     for file, positions in frame.group_by("file").agg(pl.col("position").unique().sort()).iter_rows():
         try:

@@ -20,11 +20,12 @@ def _text(cell: Cell) -> str:
 def _table(table: Table) -> Iterator[str]:
     if table.title:
         yield f"**{markdown(table.title)}**"
-    if not (lines := table.lines[:_MOST_ROWS]):
+    header, lines = table.lay_out(_MOST_ROWS)
+    if not lines:
         yield markdown(table.empty)
         return
-    right = [name for name, numeric in table.header.items() if numeric]
-    yield markdown_table(list(table.header), ([*map(_text, line.cells)] for line in lines), right)
+    right = [name for name, numeric in header.items() if numeric]
+    yield markdown_table(list(header), ([*map(_text, line.cells)] for line in lines), right)
     if len(lines) < len(table.data):
         yield f"{len(lines)} of {len(table.data):,} rows; all are in `tables/{table.name}.csv`."
 

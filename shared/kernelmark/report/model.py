@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -16,7 +15,7 @@ MOST_ROWS = 1000  # of a table on the page; its CSV has them all
 class Cell(NamedTuple):
     text: str
     note: str = ""  # in smaller print
-    style: str = ""  # number, code, prose, good, case, bad, warn, idle or quiet
+    style: str = ""  # number, code, prose, good, case, place, bad, warn, idle or quiet
 
 
 class Line(NamedTuple):
@@ -32,24 +31,17 @@ class Table:
     cells: Callable[[Record], Mapping[str, Cell]]
     empty: str = ""  # said in place of a table with no rows
     caption: str = ""
+    first: int = 12  # rows shown until the reader asks for all
 
-    @cached_property
-    def _shown(self) -> list[tuple[Record, Mapping[str, Cell]]]:
-        return [(record, self.cells(record)) for record in fairly(self.data, MOST_ROWS).iter_rows(named=True)]
-
-    @cached_property
-    def header(self) -> dict[str, bool]:
-        """The columns that hold anything, and whether they hold numbers."""
-        names = dict.fromkeys(name for _, cells in self._shown for name in cells)
-        columns = {name: [c[name] for _, c in self._shown if name in c and c[name].text] for name in names}
-        return {name: any(c.style == "number" for c in column) for name, column in columns.items() if column}
-
-    @property
-    def lines(self) -> list[Line]:
-        def tags(record: Record) -> dict[str, list[str]]:
-            return {key: v if isinstance(v := record[key], list) else [v] for key in FILTERS if key in record}
-
-        return [Line([cells.get(name, Cell("")) for name in self.header], tags(r)) for r, cells in self._shown]
+    def lay_out(self, most: int = MOST_ROWS) -> tuple[dict[str, bool], list[Line]]:
+        """The columns that hold anything, with whether that is numbers, and at most so many lines."""
+        records = fairly(self.data, most).to_dicts()
+        rows = [self.cells(record) for record in records]
+        names = dict.fromkeys(name for row in rows for name in row)
+        styles = {name: {row[name].style for row in rows if row[name].text} for name in names}
+        header = {name: bool(found & {"number", "quiet"}) for name, found in styles.items() if found}
+        tags = [{key: v if isinstance(v := r[key], list) else [v] for key in FILTERS if key in r} for r in records]
+        return header, [Line([row[name] for name in header], tag) for row, tag in zip(rows, tags, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -76,7 +68,7 @@ class Topic:
     tables: Sequence[Table] = ()
     charts: Iterable[Chart] = ()
     empty: str = ""  # how to get something here; without it an empty topic is left out
-    share: float = 1  # the most that it takes of the room for charts
+    share: float = 1 / 4  # the most that it takes of the room for charts
     counts: Mapping[str, int] = field(default_factory=dict)
 
 

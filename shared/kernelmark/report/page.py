@@ -26,15 +26,14 @@ def headline(report: Report) -> list[Tile]:
     sizes = {table.name: len(table.data) for table in report.tables}
     wrong, slower = sizes["wrong"], sizes["slower"]
     compared = next(topic.counts["compared"] for topic in report.findings if topic.name == "slower")
-    contests = sum(size for name, size in sizes.items() if name.startswith("fastest"))
     missing = sum(notice.kind == "missing" for notice in report.notices)
     return [
         Tile(f"{wrong:,}", "wrong or failed", "wrong", "bad" if wrong else "good" * bool(report.summary["rows"])),
         Tile(f"{slower:,}", f"slower, of {compared:,} compared", "slower", "bad" if slower else "good")
         if compared
         else Tile(MISSING, "slower: nothing to compare", "slower"),
-        Tile(f"{sizes.get('timings', 0):,}", f"timings, on {count(contests, 'case')} and devices", "fastest"),
-        *[Tile(f"{missing}", "of the expected platforms missing", "notices", "bad")] * bool(missing),
+        Tile(f"{sizes.get('timings', 0):,}", f"timings of {count(report.summary['timed_cases'], 'case')}", "fastest"),
+        *[Tile(f"{missing}", f"platform{'s' * (missing > 1)} missing", "notices", "bad")] * bool(missing),
     ]
 
 

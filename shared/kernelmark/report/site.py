@@ -2,7 +2,6 @@
 
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import polars as pl
@@ -20,13 +19,14 @@ _OURS = re.compile(  # the names whose presence varies from one report to the ne
 
 
 def _write_csv(path: Path, frame: pl.DataFrame) -> None:
-    lists = [name for name, kind in frame.schema.items() if kind == pl.List]
-    flat = frame.with_columns(pl.col(lists).cast(pl.List(pl.String)).list.join(" "))
-    flat.drop("about", strict=False).write_csv(path)
+    if "times" in frame.columns:
+        frame = frame.explode("times").unnest("times")
+    frame.with_columns(pl.col(pl.List(pl.String)).list.join("; ")).drop("about", "caption", strict=False).write_csv(
+        path
+    )
 
 
-def _json(report: Report) -> str:
-    """Tables can be long, so polars spells them."""
+def _write_json(path: Path, report: Report) -> None:
     head = {
         "version": JSON_VERSION,
         "summary": report.summary | {key: n for topic in report.topics for key, n in topic.counts.items()},
@@ -38,8 +38,14 @@ def _json(report: Report) -> str:
             for name, chart in charts.items()
         ],
     }
-    tables = ",\n".join(f'"{table.name}": {table.data.write_json()}' for table in report.tables)
-    return f'{json.dumps(head, indent=1).removesuffix("}").rstrip()},\n"tables": {{\n{tables}\n}}}}\n'
+    with path.open("wb") as file:  # tables can be long, so polars spells them, a part at a time
+        file.write(json.dumps(head, indent=1).removesuffix("\n}").encode() + b',\n "tables": {')
+        for number, table in enumerate(report.tables):
+            file.write(f'{"," * bool(number)}\n  "{table.name}": ['.encode())
+            for place, part in enumerate(table.data.iter_slices(5000)):
+                file.write(("," * bool(place) + part.write_json()[1:-1]).encode())
+            file.write(b"]")
+        file.write(b"\n }\n}\n")
 
 
 def _write(report: Report, out: Path) -> None:
@@ -48,21 +54,18 @@ def _write(report: Report, out: Path) -> None:
         for stale in [path for path in folder.iterdir() if _OURS.fullmatch(path.name)]:
             stale.unlink()
     charts = {name: chart for charts in report.charts.values() for name, chart in charts.items()}
-
-    def draw(name: str) -> str:
-        svg, stem = images.svg(charts[name]), out / "charts" / name
-        stem.with_suffix(".svg").write_text(svg, "utf-8")
-        stem.with_suffix(".png").write_bytes(images.png(svg))
-        _write_csv(stem.with_suffix(".csv"), charts[name].data)
-        return svg
-
-    with ThreadPoolExecutor(2) as pool:  # one can make a PNG while the other waits for Vega
-        drawn = pool.map(draw, charts)
+    drawn = {}
+    with images.svgs(charts.values()) as svgs:
         for table in report.tables:
             _write_csv(out / "tables" / f"{table.name}.csv", table.data)
-        write_atomically(out / "report.json", _json(report).encode())
+        _write_json(out / "report.json", report)
         write_atomically(out / "report.md", markdown.render(report).encode())
-        write_atomically(out / "index.html", page.render(report, dict(zip(charts, drawn, strict=True))).encode())
+        for name, svg in zip(charts, svgs, strict=True):
+            drawn[name], stem = svg, out / "charts" / name
+            stem.with_suffix(".svg").write_text(svg, "utf-8")
+            stem.with_suffix(".png").write_bytes(images.png(svg))
+            _write_csv(stem.with_suffix(".csv"), charts[name].data)
+    write_atomically(out / "index.html", page.render(report, drawn).encode())
 
 
 def write(report: Report, out: Path) -> None:

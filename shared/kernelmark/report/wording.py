@@ -28,6 +28,10 @@ def device(row: Record) -> str:
     return f"{row['device']} ({row['device_kind']})"
 
 
+def threads(row: Record) -> str:
+    return count(row["threads"], "thread") if row["threads"] else ""
+
+
 def where(row: Record) -> str:
     return joined([device(row), timing(row)])
 
@@ -47,7 +51,7 @@ def measurement(row: Record) -> str:
         return joined([row["name"], row["status"], row["message"]])
     time = f"{text.duration(row['median_ns'])} ({interval(row)})".removesuffix(" ()")
     rate = text.rate(row["flops"], row["median_ns"], "FLOP/s") if row["flops"] else None
-    return joined([f"{row['name']} ({row['backend']})", time, rate, *row["flags"], spaced(row["case"])])
+    return joined([f"{row['name']} ({row['backend']})", time, rate, threads(row), *row["flags"], spaced(row["case"])])
 
 
 def case_cell(row: Record) -> Cell:
@@ -55,16 +59,25 @@ def case_cell(row: Record) -> Cell:
 
 
 def device_cell(row: Record) -> Cell:
-    return Cell(device(row), timing(row))
+    return Cell(device(row), timing(row), "place")
 
 
 def kernel_cell(row: Record) -> Cell:
     settings = options(row["config"]) if "tuned" in row["flags"] or "winner" in row["flags"] else ""
-    return Cell(row["name"], joined([row["backend"], *row["flags"], spaced(settings)]), "code")
+    return Cell(row["name"], joined([row["backend"], threads(row), *row["flags"], spaced(settings)]), "code")
+
+
+def duration_cell(ns: float | None, note: str = "") -> Cell:
+    return Cell(text.duration(ns) if ns else "", note, "number")
+
+
+def ratio_cell(value: float | None, low: float | None, high: float | None, note: str = "") -> Cell:
+    ratio, _, bounds = text.ratio(value, low, high).partition(" ")
+    return Cell(ratio if value else "", joined([bounds.strip("()"), note]), "number")
 
 
 def time_cell(row: Record) -> Cell:
-    return Cell(text.duration(row["median_ns"]), interval(row), "number") if row["median_ns"] else Cell("")
+    return duration_cell(row["median_ns"], interval(row))
 
 
 def rate_cell(row: Record) -> Cell:
@@ -77,8 +90,7 @@ def rate_cell(row: Record) -> Cell:
 def speedup_cell(row: Record) -> Cell:
     if not row["verdict"]:
         return Cell("baseline", style="quiet") if row["speedup"] else Cell("")
-    ratio, _, bounds = text.ratio(row["speedup"], row["speedup_low"], row["speedup_high"]).partition(" ")
-    return Cell(ratio, joined([bounds.strip("()"), row["verdict"]]), "number")
+    return ratio_cell(row["speedup"], row["speedup_low"], row["speedup_high"], row["verdict"])
 
 
 def status_cell(status: str, note: str = "") -> Cell:

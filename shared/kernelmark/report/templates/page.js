@@ -9,6 +9,17 @@ function matches(element) {
   );
 }
 
+// So many rows, with the workloads and devices taking turns.
+function fairly(rows, most) {
+  const taken = new Map();
+  const turns = rows.map((row) => {
+    const key = `${row.dataset.workload}/${row.dataset.device}`;
+    taken.set(key, (taken.get(key) ?? 0) + 1);
+    return { row, turn: taken.get(key) };
+  });
+  return turns.sort((a, b) => a.turn - b.turn).slice(0, most).map(({ row }) => row);
+}
+
 function refreshTable(table) {
   const rows = all("tbody tr", table);
   const button = table.querySelector("button");
@@ -16,7 +27,7 @@ function refreshTable(table) {
   const kept = rows.filter(matches);
   const first = Number(table.dataset.first);
   const open = button.ariaExpanded === "true";
-  const shown = new Set(open ? kept : kept.slice(0, first));
+  const shown = new Set(open ? kept : fairly(kept, first));
   for (const row of rows) row.hidden = !shown.has(row);
   table.hidden = !kept.length;
   button.hidden = kept.length <= first;

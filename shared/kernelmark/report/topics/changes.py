@@ -11,7 +11,6 @@ from kernelmark.report.frames import CASE, PLATFORM, newest, results
 from kernelmark.report.load import with_samples
 from kernelmark.report.model import Cell, Record, Table, Topic
 from kernelmark.report.topics.findings import KERNEL
-from kernelmark.results import text
 from kernelmark.results.compare import ENOUGH_PROCESSES, LOOSE_THRESHOLD, Change, compare, differences
 
 MOST_JUDGED = 1000
@@ -74,7 +73,6 @@ def _judged(before: pl.DataFrame, after: pl.DataFrame) -> Iterator[Record]:
 
 
 def _cells(row: Record) -> dict[str, Cell]:
-    ratio, _, bounds = text.ratio(row["ratio"], row["ratio_low"], row["ratio_high"]).partition(" ")
     verdict = {"missing": "no longer timed"}.get(row["verdict"], row["verdict"])
     rule = f"{row['threshold']:.0%} threshold" if row["threshold"] else ""
     return {
@@ -82,9 +80,9 @@ def _cells(row: Record) -> dict[str, Cell]:
         "kernel": wording.kernel_cell(row),
         "case": wording.case_cell(row),
         "device": wording.device_cell(row),
-        "before": Cell(text.duration(row["before_ns"]), style="number"),
-        "after": Cell(text.duration(row["after_ns"]), style="number"),
-        "after / before": Cell(ratio, bounds.strip("()"), "number"),
+        "before": wording.duration_cell(row["before_ns"]),
+        "after": wording.duration_cell(row["after_ns"]),
+        "after/before": wording.ratio_cell(row["ratio"], row["ratio_low"], row["ratio_high"]),
         "what differs": Cell(row["differences"] or "", style="prose"),
     }
 
@@ -122,7 +120,7 @@ def changes(rows: pl.DataFrame, stored: pl.DataFrame, current: pl.DataFrame, aga
     ]
     nothing = f"Nothing to compare: no result has a counterpart in {'an earlier run' if against is None else other}."
     slower = Table("slower", "", found.filter(worse), _cells, "Nothing." if len(pairs) else nothing)
-    faster = Table("faster", "What got better", found.filter(better), _cells)
+    faster = Table("faster", "What got better", found.filter(better), _cells, first=4)
     return Topic(
         "slower",
         "What got slower",

@@ -10,7 +10,7 @@ from kernelmark.results import text
 from kernelmark.results.compare import LOOSE_THRESHOLD
 from kernelmark.results.row import FLAGS
 
-KERNEL = (*CASE, "dtype", *PLATFORM, "kernel", "config", "name", "flags", "run_id")
+KERNEL = (*CASE, "dtype", *PLATFORM, "kernel", "config", "name", "flags", "threads", "run_id")
 TIMES = ("median_ns", "median_low_ns", "median_high_ns", "flops", "bytes", "rel_error")
 SPEEDUP = ("baseline", "speedup", "speedup_low", "speedup_high", "verdict")
 

@@ -43,7 +43,7 @@ def failures(current: pl.DataFrame, trials: pl.DataFrame) -> Topic:
             "case": Cell(
                 row["workload"], first if row["cases"] == 1 else f"{row['cases']:,} cases, first {first}", "case"
             ),
-            "device": Cell(wording.device(row)),
+            "device": Cell(wording.device(row), style="place"),
             "reason": Cell(row["message"] or "", style="prose"),
         }
 
@@ -63,11 +63,10 @@ def failures(current: pl.DataFrame, trials: pl.DataFrame) -> Topic:
 def environments(rows: pl.DataFrame) -> Topic:
     def cells(row: Record) -> dict[str, Cell]:
         versions = ", ".join(f"{name} {version}" for name, version in json.loads(row["versions"]).items())
-        threads = wording.count(row["threads"], "thread") if row["threads"] else None
         statuses = ", ".join(f"{row[status]:,} {status}" for status in STATUSES if row[status])
         return {
             "backend": Cell(row["backend"], style="code"),
-            "device": Cell(wording.device(row), wording.joined([wording.timing(row), threads])),
+            "device": Cell(wording.device(row), wording.joined([wording.timing(row), wording.threads(row)]), "place"),
             "software": Cell(versions, wording.joined([row["driver"], row["platform"]]), "case"),
             "runs": Cell(f"{row['runs']:,}", style="number"),
             "rows": Cell(f"{row['rows']:,}", statuses, "number"),

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import polars as pl
 
 from kernelmark.report import drawing, wording
-from kernelmark.report.frames import DEVICE, TIMED, groups, thinned
+from kernelmark.report.frames import CASE, DEVICE, TIMED, groups, thinned
 from kernelmark.report.model import Chart, Topic
+from kernelmark.report.topics.sweeps import SUITES
 from kernelmark.results import text
 
 _TOGETHER = [("rows", "cols"), ("q_len", "kv_len")]  # sizes that are swept in a fixed ratio
@@ -47,21 +48,23 @@ def _families(cases: pl.DataFrame) -> Iterator[pl.DataFrame]:
 
 
 def _sweeps(rows: pl.DataFrame) -> pl.DataFrame:
-    """The rows with `sweep`, `axis` and `x`. The longest sweeps go first, and one that adds no case is dropped."""
+    """Each sweep's members, by `row` number. A sweep that lies within a longer one on the same axis is dropped."""
     cases = rows.select("workload", "case", "params").unique(["workload", "case"], maintain_order=True)
     cases = cases.with_row_index("id")
     found = [family for part in cases.partition_by("workload") for family in _families(part)]
     if not found:
-        return rows.clear().with_columns(sweep=0, axis=pl.lit(""), x=0)
+        return pl.DataFrame()
     members = (
         pl.concat(found)
         .sort("size", descending=True, maintain_order=True)
         .with_row_index("sweep")
         .explode("id", "x")
-        .filter(pl.col("id").is_first_distinct().any().over("sweep"))
+        .with_columns(new=pl.struct("axis", "id").is_first_distinct())
+        .filter(pl.col("new").any().over("sweep"))
         .join(cases.drop("params"), "id")
     )
-    return rows.join(members, ["workload", "case"], maintain_order="left")
+    slim = rows.select(*CASE, "hardware", "status", place=pl.struct(DEVICE).hash()).with_row_index("row")
+    return slim.join(members.select(*CASE, "sweep", "axis", "x"), CASE, maintain_order="left")
 
 
 def _chart(rows: pl.DataFrame) -> Chart:
@@ -87,12 +90,14 @@ def _chart(rows: pl.DataFrame) -> Chart:
 
 def scaling(current: pl.DataFrame) -> Topic:
     sizes = pl.col("x").filter(TIMED).n_unique()
-    rows = _sweeps(current.filter(pl.col("status") != "checked").filter(TIMED.any().over("workload", "case")))
-    chosen = groups(rows, ("sweep", *DEVICE), sizes, keep=sizes > 1)
+    drawn_elsewhere = pl.col("suite").is_in(list(SUITES)).fill_null(False)
+    rows = current.filter(pl.col("status") != "checked", ~drawn_elsewhere, TIMED.any().over(CASE))
+    members = _sweeps(rows)
+    chosen = groups(members, ("sweep", "place"), sizes, keep=sizes > 1) if len(members) else ()
     return Topic(
         "scaling",
         "Scaling",
         "Cases that differ in one size, on logarithmic axes. A gap is a size that has no time.",
-        charts=map(_chart, chosen),
+        charts=(_chart(rows[sweep["row"]].hstack(sweep.select("axis", "x"))) for sweep in chosen),
         empty="No cases differ in one size alone. Sweep one, as in --set rows=256,512,1024.",
     )

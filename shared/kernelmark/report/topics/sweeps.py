@@ -6,12 +6,13 @@ from functools import partial
 import polars as pl
 
 from kernelmark.report import drawing, wording
-from kernelmark.report.frames import PLATFORM, TIMED, groups, newest, thinned, translated
+from kernelmark.report.frames import FILTERS, PLATFORM, TIMED, groups, newest, thinned, translated
 from kernelmark.report.model import Cell, Chart, Record, Table, Topic
 from kernelmark.results import text
 
 SUITES = {"sparse-prompt": ("Prompt", "prompt length"), "sparse-token": ("One token", "cached tokens")}
 _ORIGINAL = [("unfused", "block-sparse"), ("ort-gqa", "causal"), ("ort-gqa", "window"), ("ort-sparse", "block-sparse")]
+_PROMINENT = [*_ORIGINAL, ("block-gather", "block-sparse")]
 _OF_MASK = ("window", "lookahead", "block_size", "local_blocks", "vert_stride", "layouts")
 
 
@@ -33,21 +34,20 @@ def _shape(params: str) -> str:
 
 def _cells(axis: str, names: list[str], row: Record) -> dict[str, Cell]:
     found = {
-        series: Cell(text.duration(ns), style="number") if ns else Cell(status, style="quiet")
-        for series, ns, status in zip(row["series"], row["median_ns"], row["status"], strict=True)
+        line["series"]: wording.duration_cell(line["median_ns"])
+        if line["median_ns"]
+        else Cell(line["status"], style="quiet")
+        for line in row["times"]
     }
     return {axis: Cell(f"{row['x']:,}", style="number")} | {name: found.get(name, Cell("")) for name in names}
 
 
 def _chart(rows: pl.DataFrame) -> Chart:
-    place = pl.coalesce(pl.when(kernel=k, mask=m).then(i) for i, (k, m) in enumerate(_ORIGINAL))
+    place = pl.coalesce(pl.when(kernel=k, mask=m).then(i) for i, (k, m) in enumerate(_PROMINENT))
+    original = pl.when(place < len(_ORIGINAL)).then(pl.lit(" (original)"))
     rows = (
         rows.with_columns(place=place)
-        .with_columns(
-            series=pl.format(
-                "{}{}, {}", pl.when(place.is_null()).then(pl.lit("")).otherwise(pl.lit("★ ")), "name", "label"
-            )
-        )
+        .with_columns(series=pl.concat_str("name", pl.lit(", "), "label", original, ignore_nulls=True))
         .filter(pl.col("status").is_in(["unsupported", "checked"]).not_().any().over("series"))
         .sort("place", "series", "x", nulls_last=True)
     )
@@ -60,14 +60,14 @@ def _chart(rows: pl.DataFrame) -> Chart:
     first = rows.row(0, named=True)
     phase, axis = SUITES[first["suite"]]
     shared, _ = text.factored(rows["case"].unique(maintain_order=True).to_list())
-    notes = ["★ the original benchmark's lines" * bool(bold), "the table has more lines" * (len(every) > len(names))]
-    by_size = rows.group_by("x", "workload", "device", "dtype").agg("series", "median_ns", "status").sort("x")
+    notes = ["the table has more lines" * (len(every) > len(names))]
+    by_size = rows.group_by("x", *FILTERS).agg(times=pl.struct("series", "median_ns", "status")).sort("x")
     return Chart(
         f"{phase}: attention by kernel and mask ({first['suite']})",
         [shared, wording.joined([wording.platform(first), *notes])],
         data,
         drawing.curves(data, drawing.size_axis(axis, sizes), names, wide=True, bold=bold),
-        Table(first["suite"], "", by_size, partial(_cells, axis, every[:40])),
+        Table(first["suite"], "", by_size, partial(_cells, axis, every[:40]), first=20),
         wide=True,
     )
 
@@ -86,6 +86,7 @@ def sweeps(results: pl.DataFrame) -> Topic:
         "sweeps",
         "Prompt and token sweeps",
         "Each line names its mask, since lines with different masks do different work. A block-sparse mask reads "
-        "block size / local blocks / vertical stride / layouts. What did not fit or failed is a gap.",
+        "block size / local blocks / vertical stride / layouts. What did not fit or failed is a gap. The four lines "
+        "of ONNX Runtime's own benchmark are marked (original).",
         charts=map(_chart, chosen),
     )

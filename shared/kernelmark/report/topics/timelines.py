@@ -9,7 +9,7 @@ from kernelmark.report.frames import CASE, PLATFORM, TIMED, flagged, groups
 from kernelmark.report.load import with_samples
 from kernelmark.report.model import Chart, Topic
 
-_MOST_SAMPLES = 400  # in a line
+_MOST_SAMPLES = 300  # in a line
 _MOST_RUNS = 30
 
 
@@ -98,5 +98,5 @@ def history(results: pl.DataFrame) -> Topic:
         "not the difference between one process and the next.",
         charts=map(_history, chosen),
         empty="No case was timed twice on the same platform.",
-        share=1 / 4,
+        share=1 / 8,
     )

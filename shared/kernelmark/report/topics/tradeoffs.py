@@ -35,10 +35,10 @@ def _roofline(rows: pl.DataFrame) -> Chart:
     marks = alt.layer(
         drawing.canvas(lines)
         .mark_line(color=drawing.INK, strokeWidth=1.3, aria=False)
-        .encode("x:Q", "y:Q", detail="roof:N"),
+        .encode(x="x:Q", y="y:Q", detail="roof:N"),
         drawing.canvas(labels)
         .mark_text(align="right", dy=-8, color=drawing.INK, aria=False)
-        .encode("x:Q", "y:Q", text="text:N"),
+        .encode(x="x:Q", y="y:Q", text="text:N"),
         drawing.canvas()
         .mark_point(filled=True, size=56, opacity=0.85)
         .encode(alt.X("flops_per_byte:Q", **across), alt.Y("flops_per_second:Q", **up), description="about:N")

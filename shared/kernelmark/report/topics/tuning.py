@@ -19,6 +19,8 @@ _SEARCH = ("run_id", *PLATFORM, *CASE, "kernel")
 _MOST_VALUES = 36  # along an axis
 _MOST_MAPS = 2  # for a search
 _WORST = 3.0  # the slowdown at which the colours end
+_SHADES = ("#12307a", "#2f6fd6", "#8fbcef", "#e6effa")
+_ROLES = {"winner": "#f97316", "default": drawing.INK}
 
 
 def _settings(rows: pl.DataFrame) -> dict[str, pl.Series]:
@@ -43,32 +45,35 @@ def _about(cell: Record) -> str:
     return wording.joined([config, result or cell["status"], f"best of {wording.count(cell['trials'], 'trial')}"])
 
 
-def _marks(data: pl.DataFrame, x: Any, y: Any) -> Any:
+def _marks(data: pl.DataFrame, x: Any, y: Any, labelled: bool) -> Any:
     worst = min(_WORST, max([1.1, *data["over_best"].drop_nulls()]))
-    scale = alt.Scale(type="log", domain=[1, worst], scheme="viridis", reverse=True, clamp=True, nice=False)
-    ticks = [round(worst ** (step / 4), 2) for step in range(4)]
-    legend = alt.Legend(title=["time over", "the best"], values=[*ticks, worst], gradientLength=120)
-    legend.labelExpr = f"format(datum.value, '.2~f') + (datum.value >= {_WORST} ? '× or more' : '×')"
-    base = drawing.canvas().encode(x=x, y=y)
-    cell = {"stroke": "white", "strokeWidth": 1}
-    untimed = base.transform_filter("!isValid(datum.over_best)")
-    return alt.layer(
-        base.transform_filter("isValid(datum.over_best)")
-        .mark_rect(**cell)
-        .encode(color=alt.Color("over_best:Q", scale=scale, legend=legend), description="about:N"),
-        untimed.mark_rect(color=drawing.FAINT, **cell).encode(description="about:N"),
-        untimed.mark_text(color=drawing.MUTED, aria=False).encode(
-            text=alt.condition("datum.status == 'checked'", alt.value("·"), alt.value("×"))
-        ),
-        base.transform_filter("isValid(datum.mark)")
-        .mark_point(fill="white", stroke=drawing.INK, strokeWidth=1.4, size=70, opacity=1)
-        .encode(
-            shape=alt.Shape(
-                "mark:N", title=None, scale=alt.Scale(domain=["winner", "default"], range=["diamond", "circle"])
-            ),
-            description="about:N",
-        ),
+    scale = alt.Scale(type="log", domain=[1, worst], range=_SHADES, interpolate="lab", clamp=True, nice=False)
+    legend = alt.Legend(
+        title="time over the best trial",
+        values=[worst ** (step / 4) for step in range(5)],
+        labelExpr=f"(datum.value >= {_WORST} ? '≥' : '') + format(datum.value, '.2~f') + '×'",
+        orient="bottom",
+        gradientLength=240,
+        gradientThickness=10,
     )
+    roles = [role for role in _ROLES if role in data["mark"]]
+    outline = alt.Stroke("mark:N", scale=alt.Scale(domain=roles, range=[_ROLES[role] for role in roles]))
+    base, cell = drawing.canvas().encode(x=x, y=y), {"stroke": "white", "strokeWidth": 1}
+    timed, untimed = (base.transform_filter(f"{no}isValid(datum.over_best)") for no in ("", "!"))
+    ink = alt.condition(f"datum.over_best < {worst**0.4}", alt.value("white"), alt.value(drawing.INK))
+    layers = [
+        timed.mark_rect(**cell).encode(fill=alt.Fill("over_best:Q", scale=scale, legend=legend), description="about:N"),
+        untimed.mark_rect(fill="#fdeaea", **cell).encode(description="about:N"),
+        untimed.mark_text(color="#b91c1c", aria=False).encode(text="caption:N" if labelled else alt.value("×")),
+        *[timed.mark_text(fontSize=10.5, aria=False).encode(text="caption:N", color=ink)] * labelled,
+        *[
+            base.transform_filter("isValid(datum.mark)")
+            .mark_rect(filled=False, strokeWidth=2.5, aria=False)
+            .encode(outline.legend(title="finalists", orient="bottom", symbolType="square", symbolStrokeWidth=2))
+        ]
+        * bool(roles),
+    ]
+    return alt.layer(*layers)
 
 
 def _heat_map(rows: pl.DataFrame, settings: dict[str, pl.Series], across: str, up: str | None) -> Chart:
@@ -81,12 +86,16 @@ def _heat_map(rows: pl.DataFrame, settings: dict[str, pl.Series], across: str, u
     data = (
         trials.with_columns(over_best=pl.col("median_ns") / pl.col("median_ns").min())
         .filter(pl.col("x").is_in(xs), pl.col("y").is_in(ys))
-        .sort("median_ns", pl.col("status") != "checked", nulls_last=True, maintain_order=True)
+        .sort("median_ns", nulls_last=True, maintain_order=True)
         .group_by("x", "y", maintain_order=True)
         .agg(pl.col("median_ns", "over_best", "status", "config", *CASE, "dtype", "device").first(), trials=pl.len())
         .join(marks, ["x", "y"], "left", maintain_order="left")
     )
-    data = data.with_columns(about=pl.Series(map(_about, data.iter_rows(named=True)), dtype=pl.String))
+    cells = data.to_dicts()
+    data = data.with_columns(
+        about=pl.Series(map(_about, cells)),
+        caption=pl.Series(text.duration(cell["median_ns"]) if cell["median_ns"] else cell["status"] for cell in cells),
+    )
     plain = {"ticks": False, "domain": False, "labelPadding": 5}
     angle = 0 if sum(map(len, xs)) + 2 * len(xs) < 64 else -90
     x = alt.X("x:O", title=across, scale=alt.Scale(domain=xs), axis=alt.Axis(labelAngle=angle, **plain))
@@ -102,7 +111,9 @@ def _heat_map(rows: pl.DataFrame, settings: dict[str, pl.Series], across: str, u
         f"Tuning {first['kernel']}: {' × '.join(filter(None, [across, up]))}",
         [f"{first['workload']} {wording.spaced(first['case'])}", wording.platform(first), wording.joined(notes)],
         data,
-        _marks(data, x, y).properties(height=len(ys) * max(13, min(44, 300 // len(ys)))),
+        _marks(data, x, y, labelled=len(xs) <= 8 and len(ys) <= 20).properties(
+            height=len(ys) * max(13, min(44, 300 // len(ys)))
+        ),
     )
 
 
@@ -113,7 +124,7 @@ def _heat_maps(rows: pl.DataFrame) -> Iterator[Chart]:
 
 
 def _finalist_cells(row: Record) -> dict[str, Cell]:
-    roles = ", ".join(flag for flag in ("winner", "default") if flag in row["flags"])
+    roles = ", ".join(flag for flag in _ROLES if flag in row["flags"])
     return {
         "case": wording.case_cell(row),
         "device": wording.device_cell(row),
@@ -128,9 +139,10 @@ def _finalist_cells(row: Record) -> dict[str, Cell]:
 
 
 def tuning(searches: pl.DataFrame) -> Topic:
-    mark = pl.coalesce(pl.when(flagged(flag)).then(pl.lit(flag)) for flag in ("winner", "default"))
+    mark = pl.coalesce(pl.when(flagged(flag)).then(pl.lit(flag)) for flag in _ROLES)
+    rows = searches.filter(pl.col("status") != "checked").with_columns(mark=mark)
     tried = pl.col("config").filter(pl.col("stage") == "trial").n_unique()
-    chosen = groups(searches.with_columns(mark=mark), _SEARCH, TIMED.sum(), keep=tried > 1)
+    chosen = groups(rows, _SEARCH, TIMED.sum(), keep=(tried > 1) & TIMED.any())
     finalists = (
         searches.filter(stage="final")
         .sort(*_SEARCH, ~flagged("winner"), "median_ns", nulls_last=True)
@@ -140,8 +152,8 @@ def tuning(searches: pl.DataFrame) -> Topic:
         "tuning",
         "Tuning",
         "Trials have few samples, so their colours show the landscape and no more. A blank cell was not tried, and "
-        "× failed. The finalists were timed again, in shared rounds, to name the winner.",
+        "a red one failed. The finalists were timed again, in shared rounds, to name the winner.",
         [Table("finalists", "Finalists", finalists, _finalist_cells)][: len(finalists)],
         (chart for rows in chosen for chart in _heat_maps(rows)),
-        "No tuning run is among these results. Start one with kernelmark tune.",
+        "No timed tuning run is among these results. Start one with kernelmark tune.",
     )
