@@ -50,7 +50,12 @@ def _prepare(
     return steps, rotated[0], rotated[1], lengths
 
 
-@kernel("attention", backend="wgpu", baseline=True)
+@kernel(
+    "attention",
+    backend="wgpu",
+    baseline=True,
+    known_fault=lambda case, backend: passes.product_fault(backend, case.kv_len),
+)
 def unfused(case: Attention, backend: WebGPU) -> Plan:
     def bind(q: Array, k: Array, v: Array, *tables: Array) -> Call:
         steps, q, k, lengths = _prepare(case, backend, q, k, tables)

@@ -20,7 +20,7 @@ _SUMMING_LANES = 8
     "decay-attention",
     backend="wgpu",
     baseline=True,
-    known_fault=lambda case, backend: passes.loop_cap_fault(backend, case.latent / 32),
+    known_fault=lambda case, backend: passes.product_fault(backend, case.latent),
 )
 def unfused(case: DecayAttention, backend: WebGPU) -> Plan:
     def bind(q: Array, v: Array, decay: Array) -> Call:

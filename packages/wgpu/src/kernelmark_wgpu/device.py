@@ -145,10 +145,10 @@ class WebGPU(Backend):
         """The threads that any shader can count on to share a subgroup; 0 without subgroups."""
         if not self.features & {"subgroup", "subgroups"}:
             return 0
-        out = self.empty((1, 1), "int32")
-        self._queued.append(self.assembled(["subgroup_size"], {"out": out}, 1))
+        out = self.empty((128, 1), "int32")
+        self._queued.append(self.assembled(["subgroup_size"], {"out": out}, 1, THREADS=128))
         # Drivers may choose a size for each shader: 8, 16 or 32 on Intel's GPUs, and 32 or more on the others.
-        return min(int(self.download(out)[0].item()), 8 if self._gpu.adapter.info["vendor_id"] == _INTEL else 32)
+        return min(int(self.download(out)[0].min()), 8 if self._gpu.adapter.info["vendor_id"] == _INTEL else 32)
 
     def _pipeline(self, source: str) -> Any:
         return self._gpu.create_compute_pipeline(

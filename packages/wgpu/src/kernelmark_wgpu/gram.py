@@ -14,7 +14,7 @@ from kernelmark_wgpu.device import WebGPU
     "gram",
     backend="wgpu",
     baseline=True,
-    known_fault=lambda case, backend: passes.loop_cap_fault(backend, case.cols / 32),
+    known_fault=lambda case, backend: passes.product_fault(backend, case.cols),
 )
 def plain(case: Gram, backend: WebGPU) -> Plan:
     def bind(x: Array) -> Call:
@@ -33,7 +33,13 @@ def _illegal(backend: WebGPU, splits: int, tile: int, lanes: int, patch: int) ->
     return sizes or passes.illegal_workgroup(backend, lanes * patch**2)
 
 
-@kernel("gram", backend="wgpu", space=passes.TRIANGLE_SPACE, default=_default, illegal=_illegal)
+def _known_fault(case: Gram, backend: WebGPU, splits: int, lanes: int) -> str | None:
+    return passes.loop_cap_fault(backend, case.cols / (4 * splits * lanes))
+
+
+@kernel(
+    "gram", backend="wgpu", space=passes.TRIANGLE_SPACE, default=_default, illegal=_illegal, known_fault=_known_fault
+)
 def symmetric(case: Gram, backend: WebGPU, splits: int, tile: int, lanes: int, patch: int) -> Plan:
     def bind(x: Array) -> Call:
         out = backend.empty(case.output_shape, case.dtype)

@@ -71,6 +71,10 @@ def product(backend: WebGPU, a: Array, b: Array, out: Array, *, transposed: bool
     return backend.assembled(["product"], {"a": a, "b": b, "out": out}, workgroups, **sizes)
 
 
+def product_fault(backend: WebGPU, depth: int) -> str | None:
+    return loop_cap_fault(backend, 6 * depth / 32)
+
+
 def _in_teams(
     backend: WebGPU,
     pieces: Sequence[str],
@@ -100,7 +104,7 @@ def triangle_default(backend: WebGPU, matrices: int, size: int, depth: int) -> C
     else:
         tile, wanted = 8, _RESIDENT_THREADS
         crowded = matrices * _patches(size, tile, 1) * 8 >= wanted
-        widest = 8 if crowded else min(32, backend.subgroup_size or 8)
+        widest = 8 if crowded else max(8, backend.subgroup_size)
         lanes = power_of_two(quads // 4, 4, widest)
         patch = 4 if lanes <= 8 else 2
     tile = min(tile, 4 * ceil_div(size, 4))
@@ -127,7 +131,7 @@ def triangle(backend: WebGPU, x: Array, splits: int, tile: int, lanes: int, patc
 def blend_teams(backend: WebGPU, width: int, lanes: int) -> int:
     """Teams in a workgroup: enough to hold an output row in a few registers each."""
     quads = ceil_div(width, 4)
-    return power_of_two(ceil_div(quads, 4 if backend.software else 2), 8, max(1, 256 // lanes))
+    return power_of_two(ceil_div(quads, 4 if backend.software else 2), 8, min(64, 256 // lanes))
 
 
 def blend_rows(backend: WebGPU, matrices: int, queries: int) -> int:

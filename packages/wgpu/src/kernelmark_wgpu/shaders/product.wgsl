@@ -10,6 +10,22 @@ const ACROSS = (N + TILE - 1) / TILE;
 var<workgroup> a_tile: array<vec4f, TILE * PITCH>;
 var<workgroup> b_tile: array<vec4f, TILE * PITCH>;
 
+// A thread's block, after four more terms of each sum.
+fn advanced(before: mat4x4f, y: i32, x: i32, quad: i32) -> mat4x4f {
+    var values: mat4x4f;
+    for (var n = 0; n < 4; n++) {  // unroll
+        values[n] = b_tile[select((4 * quad + n) * PITCH + x, (8 * n + x) * PITCH + quad, TRANSPOSED)];
+    }
+    if TRANSPOSED {
+        values = transpose(values);
+    }
+    var sums: mat4x4f;
+    for (var n = 0; n < 4; n++) {  // unroll
+        sums[n] = add_weighted(before[n], values, a_tile[(4 * y + n) * PITCH + quad]);
+    }
+    return sums;
+}
+
 @compute @workgroup_size(64)
 fn main(place: Place) {
     let number = enter(place);
@@ -40,17 +56,8 @@ fn main(place: Place) {
             b_tile[select(r, r % 4 * 8 + r / 4, TRANSPOSED) * PITCH + x] = b_quad;  // threads read neighbouring rows
         }
         workgroupBarrier();
-        for (var quad = 0; quad < 8; quad++) {  // unroll
-            var values: mat4x4f;
-            for (var n = 0; n < 4; n++) {  // unroll
-                values[n] = b_tile[select((4 * quad + n) * PITCH + x, (8 * n + x) * PITCH + quad, TRANSPOSED)];
-            }
-            if TRANSPOSED {
-                values = transpose(values);
-            }
-            for (var n = 0; n < 4; n++) {  // unroll
-                sums[n] = add_weighted(sums[n], values, a_tile[(4 * y + n) * PITCH + quad]);
-            }
+        for (var quad = 0; quad < 8; quad += 2) {
+            sums = advanced(advanced(sums, y, x, quad), y, x, quad + 1);
         }
         workgroupBarrier();
     }
