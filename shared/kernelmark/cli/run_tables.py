@@ -50,6 +50,7 @@ def result_cells(row: Row, stats: bool, brief: bool = False) -> dict[str, str]:
         "result": ", ".join([result, *row.flags]),
         "rate": text.rate(row.flops, row.median_ns, "FLOP/s"),
         "error": text.small(row.rel_error),
+        "precision": row.precision if row.precision and row.precision != row.params.get("dtype") else "",
     }
     if row.tokens and not brief:
         cells |= {

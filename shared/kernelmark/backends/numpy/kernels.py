@@ -53,7 +53,7 @@ for workload in plain.FORMULAS:
     "newton-schulz",
     name="tuned",
     space={"panel": [64, 128, 192, 256, 384, 512]},
-    default=lambda case: {"panel": 256 if min(case.rows, case.cols) > 1024 else 128},
+    default=lambda case: {"panel": min(64 * max(1, min(case.rows, case.cols) // 512), 256)},
 )
 def tuned_newton_schulz(case: NewtonSchulz, panel: int) -> Function:
     return in_float32(case, newton_schulz(case, panel))

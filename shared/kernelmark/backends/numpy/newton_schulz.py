@@ -28,6 +28,8 @@ class Panels:
 
     def symmetric(self, a: Array, b: Array, alpha: float = 1.0, plus: Terms = ()) -> Array:
         n = a.shape[-2]
+        if a is b and a.shape[-1] > n:  # BLAS has this product itself; NumPy's slow mirroring matters only if square
+            return _finish(a @ a.mT, alpha, plus)
         out = np.empty((*a.shape[:-1], n), a.dtype)
         for start in range(0, n, self.panel):
             stop = min(start + self.panel, n)
