@@ -43,14 +43,14 @@ def test_a_step_trains_every_weight_and_a_reset_also_forgets_adams_moments(backe
     first = losses()
     assert first[0] > first[1] > first[2]
     assert losses() == pytest.approx(first, rel=1e-5)
-    for weight, initial in zip(model.parameters(), SMALL.weights(), strict=True):
+    for weight, initial in zip(model.parameters(), SMALL.weights, strict=True):
         assert weight.shape == initial.shape
         assert not torch.equal(weight, backend.upload(initial))
 
 
 def test_the_benchmark_is_gpt2_itself():
     case = Gpt2Step(**Gpt2Step.suites["sdpa"][0])
-    count = sum(prod(tensor.shape) for tensor in case.weights())
+    count = sum(prod(tensor.shape) for tensor in case.weights)
     assert count == 124_439_808
     assert case.bytes() == 28 * count
     assert case.flops() == pytest.approx(6 * count * 4 * 512, rel=0.05)

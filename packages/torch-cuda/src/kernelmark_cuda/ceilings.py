@@ -19,11 +19,12 @@ def _product_rate(precision: str) -> float:
     size = 4096 if precision == "float32" else 8192  # without tensor cores, the smaller one fills any card
     dtype = torch.float32 if precision == "tf32" else getattr(torch, precision)
     a, b, out = torch.randn(3, size, size, dtype=dtype, device="cuda")
+    before = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
     try:
         return 2 * size**3 / _best_seconds(partial(torch.mm, a, b.mT, out=out))
     finally:
-        torch.set_float32_matmul_precision("highest")
+        torch.set_float32_matmul_precision(before)
 
 
 def _copy_rate() -> float:

@@ -43,12 +43,11 @@ def build_model(case: Gpt2Step, backend: Torch, attention: str = "sdpa") -> Any:
 
 def training_step(case: Gpt2Step, backend: Torch, model: Any, forward: Any = None, **details: Any) -> Plan:
     """Train `model`, by way of `forward` where that is a compiled form of it. Each check starts from the first step."""
-    initial = case.weights()
-    weights = [model.transformer.get_parameter(tensor.name) for tensor in initial]
+    weights = [model.transformer.get_parameter(tensor.name) for tensor in case.weights]
     optimizer = torch.optim.Adam(weights, lr=LEARNING_RATE, capturable=backend.timer == "graph")
 
     def reset() -> None:  # in place, since a captured graph holds the addresses
-        for weight, tensor in zip(weights, initial, strict=True):
+        for weight, tensor in zip(weights, case.weights, strict=True):
             backend.refill(weight, tensor)
             for state in optimizer.state[weight].values():
                 state.zero_()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from math import sqrt
 from typing import Any, ClassVar
 
@@ -51,6 +51,7 @@ class Gpt2Step(Case):
     def positions(self) -> int:
         return max(self.sequence, POSITIONS)
 
+    @cached_property
     def weights(self) -> list[Tensor]:
         """The initial weights, named and ordered as in `transformers`. They follow the seed, not torch's version."""
         w = self.width
@@ -87,7 +88,7 @@ class Gpt2Step(Case):
     def oracle(self, inputs: Sequence[Tensor]) -> list[Reference]:
         from kernelmark.backends.torch.gpt2_oracle import loss_and_gradients
 
-        loss, gradients = loss_and_gradients(self.weights(), inputs[0].values, self.layers, self.heads)
+        loss, gradients = loss_and_gradients(self.weights, inputs[0].values, self.layers, self.heads)
         found = [
             Reference(name=f"the gradient of {name}", output=output, shape=values.shape, values=values)
             for output, (name, values) in enumerate(gradients.items(), start=1)
@@ -105,8 +106,8 @@ class Gpt2Step(Case):
         return self.sequence * (self.layers * (32 * self.width + 2 * self.heads * self.sequence) + 4 * self.vocab)
 
     def footprint(self) -> int:
-        """The oracle's float64 weights, gradients and one sequence's activations, and a kernel's gradients."""
-        return 24 * self._weight_count + 8 * self.activations() + 16 * self.tokens()
+        """The oracle's float64 weights, gradients and one sequence's activations, and float32 copies."""
+        return 28 * self._weight_count + 8 * self.activations() + 16 * self.tokens()
 
     def training_bytes(self) -> int:
         """What a kernel holds on the device: weights, gradients, Adam's two moments, and the activations."""

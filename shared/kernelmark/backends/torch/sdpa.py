@@ -95,7 +95,7 @@ def _probe(call: Call) -> str:
         try:
             return attention_operator(call)
         except RuntimeError as error:
-            if not re.search("No available kernel|No viable backend", str(error)):
+            if not re.search("No available kernel|No viable backend|No (valid )?execution plans", str(error)):
                 raise
     reasons = [str(warning.message).partition(" (Triggered internally")[0] for warning in caught]
     own = [reason for reason in reasons if not re.search("not used because|runtime disabled", reason)]
