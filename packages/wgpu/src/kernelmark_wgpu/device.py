@@ -20,7 +20,7 @@ from kernelmark_wgpu import adapter, timestamps, wgsl
 from kernelmark_wgpu.arrays import Array, Fetched, buffer_size, ceil_div
 
 _USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
-_WANTED_FEATURES = {"timestamp-query", "shader-f16", "subgroup", "subgroups"}
+_WANTED_FEATURES = {"timestamp-query", "shader-f16", "subgroup"}
 _INTEL = 0x8086
 _LARGEST_ARRAY = 2**31 - 4  # bytes; the shaders index with i32
 _LARGEST_CACHE = 2**28  # bytes; twice any GPU's last level
@@ -143,7 +143,7 @@ class WebGPU(Backend):
     @cached_property
     def subgroup_size(self) -> int:
         """The threads that any shader can count on to share a subgroup; 0 without subgroups."""
-        if not self.features & {"subgroup", "subgroups"}:
+        if "subgroup" not in self.features:
             return 0
         out = self.empty((128, 1), "int32")
         self._queued.append(self.assembled(["subgroup_size"], {"out": out}, 1, THREADS=128))
