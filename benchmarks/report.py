@@ -64,7 +64,8 @@ SHAPES: dict[str, Callable[[int], Iterator[Run]]] = {
 
 def generate(shape: str, rows: int, samples: int, folder: Path) -> None:
     """Column by column, since a million `Row`s with their samples would take minutes."""
-    rng, facts = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    facts: dict[Case, tuple[Any, ...]] = {}
     folder.mkdir(parents=True)
     for number, (backend, stage, entries) in enumerate(SHAPES[shape](rows)):
         fixed = {

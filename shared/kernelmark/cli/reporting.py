@@ -18,9 +18,9 @@ def report(
     ] = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where the report goes.")] = Path("reports/site"),
     expect: Annotated[
-        list[str] | None, Option(metavar="BACKEND", help="Name this backend as missing if it has no results.")
+        list[str] | None, Option(metavar="NAME", help="Call this backend or --label missing if no row has it.")
     ] = None,
-    charts: Annotated[int, Option(metavar="N", min=0, help="The most charts to draw.")] = 28,
+    charts: Annotated[int, Option(metavar="N", min=0, help="The most charts to draw.")] = 32,
 ) -> None:
     """Merge stored runs into one page that works offline, with Markdown, JSON, and charts as SVG, PNG and CSV."""
     from kernelmark.report import page, site

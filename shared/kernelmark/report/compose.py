@@ -26,7 +26,6 @@ from kernelmark.report.topics import (
     tuning,
 )
 from kernelmark.results.store import result_files
-from kernelmark.run.cases import PARITY_SUITES
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ def _share_out(topics: Sequence[Topic], room: int) -> tuple[dict[str, dict[str, 
 
 
 def _notices(rows: pl.DataFrame, skipped: dict[str, str], expected: Sequence[str]) -> list[Notice]:
-    present = set(rows["backend"].unique())
+    present = {*rows["backend"].unique(), *rows["label"].unique()}
     unfinished = rows.filter("unfinished").group_by("run_id", "backend", maintain_order=True).len()
     return [
         *(
@@ -86,11 +85,11 @@ def _notices(rows: pl.DataFrame, skipped: dict[str, str], expected: Sequence[str
     ]
 
 
-def _summary(rows: pl.DataFrame) -> Record:
+def _summary(rows: pl.DataFrame, current: pl.DataFrame) -> Record:
     return rows.select(
         rows=pl.len(),
         runs=pl.col("run_id").n_unique(),
-        timed_cases=pl.struct(CASE).filter(TIMED).n_unique(),
+        timed_cases=pl.lit(len(current.filter(TIMED).select(CASE).unique())),
         backends=pl.col("backend").unique().sort().implode(),
         devices=pl.col("device").n_unique(),
         accelerators=pl.col("device").filter(pl.col("hardware") != "CPU").n_unique(),
@@ -101,8 +100,7 @@ def _summary(rows: pl.DataFrame) -> Record:
 
 def _compose(rows: pl.DataFrame, against: pl.DataFrame | None, notices: list[Notice], room: int) -> Report:
     stored = results(rows)
-    # A parity suite times nothing, so it must not displace the times of a case that it shares.
-    current = newest(stored, pl.col("suite").is_in(PARITY_SUITES).fill_null(False))
+    current = newest(stored)
     searches = newest(rows.filter(TUNING))
     details = [
         sweeps.sweeps(stored),
@@ -122,11 +120,11 @@ def _compose(rows: pl.DataFrame, against: pl.DataFrame | None, notices: list[Not
         charts, undrawn = _share_out([*first, *details], room)
     details = [topic for topic in details if topic.tables or topic.empty or charts[topic.name] or topic.name in undrawn]
     choices = {name: rows[name].unique().sort().to_list() for name in FILTERS}
-    return Report(_summary(rows), notices, choices, first, details, charts, undrawn)
+    return Report(_summary(rows, current), notices, choices, first, details, charts, undrawn)
 
 
 def compose(sources: Sequence[Path], against: Path | None, expected: Sequence[str], room: int) -> Report:
-    """With `expected` backends, even no results at all make a report: it names them as missing."""
+    """With `expected` backends or labels, even no results at all make a report: it names them as missing."""
     files = [file for source in sources for file in result_files(source)]
     baseline = result_files(against) if against else None
     skipped: dict[str, str] = {}

@@ -1,7 +1,7 @@
 """The look that all charts share. Field names are ours; what a user wrote is only ever data or a title."""
 
 from collections.abc import Collection, Iterable, Sequence
-from math import floor, log10
+from math import ceil, floor, inf, log10
 from typing import Any
 
 import altair as alt
@@ -51,8 +51,12 @@ def canvas(data: Any = None) -> Any:
 
 def log_ticks(low: float, high: float) -> list[float]:
     """Round values between the bounds, as finely spaced as still gives at most eight."""
+    if high < 4 * low:
+        unit = 10.0 ** floor(log10((high - low) / 7))
+        step = next(unit * n for n in (1, 2, 5, 10) if unit * n >= (high - low) / 7)
+        return [step * n for n in range(ceil(low / step), floor(high / step) + 1)]
     decades = range(floor(log10(low)), floor(log10(high)) + 1)
-    for steps in ([n / 10 for n in range(10, 100)], [1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8], [1, 2, 3, 5], [1, 3], [1]):
+    for steps in ([1, 1.5, 2, 3, 5, 7], [1, 2, 5], [1, 3], [1]):
         ticks = [tick for decade in decades for step in steps if low <= (tick := step * 10.0**decade) <= high]
         if len(ticks) <= 8:
             return ticks
@@ -61,7 +65,7 @@ def log_ticks(low: float, high: float) -> list[float]:
 
 def log_axis(title: str, values: Iterable[float | None], label: str, room: float = 0.06) -> dict[str, Any]:
     """The options of an `alt.X` or `alt.Y` that holds these values, with that much room after the greatest."""
-    positive = [value for value in values if value and value > 0] or [1.0]
+    positive = [value for value in values if value and 0 < value < inf] or [1.0]
     span = max(max(positive) / min(positive), 4)
     low, high = min(positive) / span**0.06, max(positive) * span**room
     axis = alt.Axis(values=log_ticks(low, high), labelExpr=label, labelOverlap=True, labelFlush=False)

@@ -12,6 +12,8 @@ TIMING = ("timer", "cache")
 DEVICE = ("device", "device_kind", *TIMING)  # times are ranked only where all of these agree
 PLATFORM = ("backend", *DEVICE)
 CASE = ("workload", "case")
+# What a later run replaces. A parity suite times nothing, so it must not displace the times of a case that it shares.
+SUBJECT = (*PLATFORM, *CASE, "kernel", "parity")
 FILTERS = ("workload", "device", "dtype")
 
 TIMED = pl.col("status") == "ok"
@@ -50,7 +52,7 @@ def results(rows: pl.DataFrame) -> pl.DataFrame:
 
 def newest(rows: pl.DataFrame, *by: str | pl.Expr) -> pl.DataFrame:
     """For each kernel on each case and platform, the rows of the last run that had it."""
-    return rows.filter(pl.col("run_id") == pl.col("run_id").last().over(*PLATFORM, *CASE, "kernel", *by))
+    return rows.filter(pl.col("run_id") == pl.col("run_id").last().over(*SUBJECT, *by))
 
 
 def fairly(frame: pl.DataFrame, most: int) -> pl.DataFrame:

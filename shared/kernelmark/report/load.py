@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from kernelmark.errors import UsageError
 from kernelmark.results.parquet import JSON_COLUMNS, SCHEMA
 from kernelmark.results.row import IDENTITY, SCHEMA_VERSION, STATUSES, Row, require_known_version
+from kernelmark.run.cases import PARITY_SUITES
 
 _UNUSED = (
     *("calls_per_sample", "warmup_calls", "host_median_ns", "compile_ns", "tokens"),
@@ -32,7 +33,7 @@ class Damaged(Exception):
 
 def _scan(files: Sequence[str]) -> pl.LazyFrame:
     return pl.scan_parquet(
-        files, glob=False, hive_partitioning=False, extra_columns="ignore", include_file_paths="file"
+        list(files), glob=False, hive_partitioning=False, extra_columns="ignore", include_file_paths="file"
     )
 
 
@@ -100,6 +101,7 @@ def load(paths: Sequence[Path], skipped: dict[str, str]) -> pl.DataFrame:
         pl.concat(frames)
         .with_columns(
             unfinished=part,
+            parity=pl.col("suite").is_in(PARITY_SUITES).fill_null(False),
             dtype=pl.col("params").str.extract(r'"dtype":\s*"([^"]*)"').fill_null("none"),
             hardware=pl.when(device_kind="cpu").then(pl.lit("CPU")).otherwise(pl.lit("accelerator")),
         )

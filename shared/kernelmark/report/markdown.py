@@ -14,7 +14,7 @@ _LEFT_TO_THE_PAGE = frozenset({"timings"})
 def _text(cell: Cell) -> str:
     if not (cell.text and cell.note):
         return cell.text
-    return f"{cell.text} {cell.note}" if cell.style == "case" else f"{cell.text} ({cell.note})"
+    return f"{cell.text}, {cell.note}" if cell.style in ("case", "place") else f"{cell.text} ({cell.note})"
 
 
 def _table(table: Table) -> Iterator[str]:

@@ -9,7 +9,7 @@ import polars as pl
 from kernelmark.report.frames import FILTERS, fairly
 
 Record = dict[str, Any]
-MOST_ROWS = 1000  # of a table on the page; its CSV has them all
+MOST_ROWS = 500  # of a table on the page; its CSV has them all
 
 
 class Cell(NamedTuple):

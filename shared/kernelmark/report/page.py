@@ -55,7 +55,7 @@ def scope(report: Report) -> str:
 
 def _inline(name: str, svg: str) -> Markup:
     """Vega has escaped the text. Its gradients' names must differ from chart to chart."""
-    return Markup(re.sub(r'(<\w+ id="|(?:fill|clip-path)="url\(#)', rf"\g<1>{name}-", svg))
+    return Markup(re.sub(r'(<\w+ id="|<[^<>]* (?:fill|clip-path)="url\(#)', rf"\g<1>{name}-", svg))
 
 
 def _shown(value: object) -> object:

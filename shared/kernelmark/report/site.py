@@ -14,7 +14,7 @@ from kernelmark.results.files import write_atomically
 JSON_VERSION = 1
 _OURS = re.compile(  # the names whose presence varies from one report to the next
     r"((sweeps|ecosystems|scaling|roofline|errors|tuning|traces|history)-\d+|fastest-(cpu|accelerator)"
-    r"|faster|finalists|timings)\.(svg|png|csv)"
+    r"|above-peak|faster|finalists|timings)\.(svg|png|csv)"
 )
 
 

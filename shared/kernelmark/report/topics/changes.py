@@ -7,14 +7,14 @@ import polars as pl
 
 from kernelmark.measure.statistics import THRESHOLD
 from kernelmark.report import wording
-from kernelmark.report.frames import CASE, PLATFORM, newest, results
+from kernelmark.report.frames import SUBJECT, newest, results
 from kernelmark.report.load import with_samples
 from kernelmark.report.model import Cell, Record, Table, Topic
 from kernelmark.report.topics.findings import KERNEL
+from kernelmark.results import text
 from kernelmark.results.compare import ENOUGH_PROCESSES, LOOSE_THRESHOLD, Change, compare, differences
 
 MOST_JUDGED = 1000
-_SAME = (*PLATFORM, *CASE, "kernel")
 _OUTCOME = {
     **dict.fromkeys(("verdict", "before_run_id", "method", "differences"), pl.String),
     **dict.fromkeys(("before_ns", "after_ns", "ratio", "ratio_low", "ratio_high", "threshold"), pl.Float64),
@@ -25,12 +25,12 @@ def _pairs(before: pl.DataFrame, after: pl.DataFrame, *also: str) -> pl.DataFram
     """Rows of the same configuration, and a kernel's only row on each side, since its default may have changed."""
     old, new = (
         side.select(
-            *_SAME, *also, "config", "status", "median_ns", "id", processes=pl.col("process_samples").list.len()
-        ).with_columns(single=pl.len().over(*_SAME, *also) == 1)
+            *SUBJECT, *also, "config", "status", "median_ns", "id", processes=pl.col("process_samples").list.len()
+        ).with_columns(single=pl.len().over(*SUBJECT, *also) == 1)
         for side in (before, after)
     )
-    exact = new.join(old, [*_SAME, *also, "config"], suffix="_before", coalesce=False)
-    sole = new.filter("single").join(old.filter("single"), [*_SAME, *also], suffix="_before", coalesce=False)
+    exact = new.join(old, [*SUBJECT, *also, "config"], suffix="_before", coalesce=False)
+    sole = new.filter("single").join(old.filter("single"), [*SUBJECT, *also], suffix="_before", coalesce=False)
     facts = pl.col(r"^(id|status|median_ns|processes)(_before)?$")
     return pl.concat([exact.select(facts), sole.select(facts)]).unique("id").with_columns(interleaved=bool(also))
 
@@ -52,11 +52,13 @@ def _suspects(pairs: pl.DataFrame) -> pl.DataFrame:
 
 def _outcome(change: Change) -> Record:
     ratio = [value if isfinite(value) and value else None for value in change.ratio] if change.ratio else [None] * 3
+    configs = [text.assignments(row.config) or "(none)" for row in (change.before, change.after) if row]
+    differing = [("configuration", configs[0], configs[-1])] * (configs[0] != configs[-1]) + differences([change])
     return {
         "verdict": change.verdict,
         "before_run_id": change.before and change.before.run_id,
         "method": change.method,
-        "differences": "; ".join(f"{name} {old} → {new}" for name, old, new in differences([change])),
+        "differences": "; ".join(f"{name} {old} → {new}" for name, old, new in differing),
         "before_ns": change.before_ns,
         "after_ns": change.after_ns,
         **dict(zip(("ratio", "ratio_low", "ratio_high"), ratio, strict=True)),
@@ -73,7 +75,7 @@ def _judged(before: pl.DataFrame, after: pl.DataFrame) -> Iterator[Record]:
 
 
 def _cells(row: Record) -> dict[str, Cell]:
-    verdict = {"missing": "no longer timed"}.get(row["verdict"], row["verdict"])
+    verdict = "no longer timed" if row["verdict"] == "missing" else row["verdict"]
     rule = f"{row['threshold']:.0%} threshold" if row["threshold"] else ""
     return {
         "verdict": Cell(verdict, rule, "good" if verdict in ("faster", "fixed") else "bad"),
@@ -90,7 +92,9 @@ def _cells(row: Record) -> dict[str, Cell]:
 def changes(rows: pl.DataFrame, stored: pl.DataFrame, current: pl.DataFrame, against: pl.DataFrame | None) -> Topic:
     """An `ab` run brings its own other side. Any other is held against `against`, or else the run before it."""
     earlier = (stored if against is None else results(against)).filter(pl.col("stage") != "after")
-    earlier = newest(earlier.join(current.select(*_SAME, "run_id"), [*_SAME, "run_id"], "anti", maintain_order="left"))
+    earlier = newest(
+        earlier.join(current.select(*SUBJECT, "run_id"), [*SUBJECT, "run_id"], "anti", maintain_order="left")
+    )
     before = pl.concat([earlier.drop("name"), rows.filter(stage="before")]).with_row_index("id")
     after = current.with_row_index("id")
     plain, halves = pl.col("stage").is_in(["run", "final"]), pl.col("stage").is_in(["before", "after"])
@@ -109,7 +113,7 @@ def changes(rows: pl.DataFrame, stored: pl.DataFrame, current: pl.DataFrame, aga
     worse = ~better & ~pl.col("verdict").is_in(["same", "inconclusive", "unchanged", "new"])
     other = "the run before" if against is None else "the baseline runs"
     unjudged, unsure = len(suspects) - len(chosen), len(found.filter(verdict="inconclusive"))
-    gone = 0 if against is None else len(earlier.join(current, _SAME, "anti"))
+    gone = 0 if against is None else len(earlier.join(current, SUBJECT, "anti"))
     sentences = [
         f"Compared with {other}: {len(pairs):,} of {wording.count(len(current), 'result')}.",
         f"The threshold is {LOOSE_THRESHOLD:.0%}, or {THRESHOLD:.0%} for ab "

@@ -88,7 +88,7 @@ def ecosystems(current: pl.DataFrame) -> Topic:
         .filter(pl.struct("backend", "device").n_unique().over(*CASE, *_COMPARABLE) > 1)
         .with_columns(series=pl.format("{} on {}", "backend", "device"))
         .filter(pl.col("median_ns").rank("ordinal").over(*CASE, *_COMPARABLE, "series") == 1)
-        .sort(pl.col("hardware") == "CPU", "workload", maintain_order=True)
+        .sort(pl.col("hardware") == "CPU", "workload", "flops", maintain_order=True)
     )
     chosen = groups(best, ("workload", *_COMPARABLE), pl.len())
     return Topic(

@@ -8,7 +8,6 @@ from kernelmark.report.frames import CASE, DEVICE, FAILED, PLATFORM, TIMED, flag
 from kernelmark.report.model import Cell, Record, Table, Topic
 from kernelmark.results import text
 from kernelmark.results.compare import LOOSE_THRESHOLD
-from kernelmark.results.row import FLAGS
 
 KERNEL = (*CASE, "dtype", *PLATFORM, "kernel", "config", "name", "flags", "threads", "run_id")
 TIMES = ("median_ns", "median_low_ns", "median_high_ns", "flops", "bytes", "rel_error")
@@ -16,27 +15,27 @@ SPEEDUP = ("baseline", "speedup", "speedup_low", "speedup_high", "verdict")
 
 
 def wrong(current: pl.DataFrame) -> Topic:
-    def cells(row: Record) -> dict[str, Cell]:
-        impossible = row["status"] == "ok"
-        return {
-            "status": Cell("above-peak", style="bad") if impossible else wording.status_cell(row["status"]),
-            "kernel": wording.kernel_cell(row),
-            "case": wording.case_cell(row),
-            "device": wording.device_cell(row),
-            "reason": Cell(FLAGS["above-peak"] if impossible else row["message"] or "", style="prose"),
-        }
+    def subject(row: Record) -> dict[str, Cell]:
+        return {"kernel": wording.kernel_cell(row), "case": wording.case_cell(row), "device": wording.device_cell(row)}
 
-    found = current.filter(FAILED | flagged("above-peak")).sort(pl.col("status") != "wrong", maintain_order=True)
-    right = current.filter(pl.col("status").is_in(["ok", "checked"]))
-    known = len(current.filter(flagged("known-fault")))
-    empty = f"Nothing. {wording.count(len(right), 'result')} matched the float64 oracle."
-    return Topic(
-        "wrong",
-        "What is wrong",
-        "Wrong answers, crashes, hangs, errors and impossible rates, in each kernel's latest run."
-        + f" Not counted: {wording.count(known, 'documented fault')}, listed under Failures." * bool(known),
-        [Table("wrong", "", found.select("status", *KERNEL, "message", "rel_error", "error_limit"), cells, empty)],
-    )
+    def failure(row: Record) -> dict[str, Cell]:
+        reason = Cell(row["message"] or "", style="prose")
+        return {"status": wording.status_cell(row["status"]), **subject(row), "reason": reason}
+
+    def excess(row: Record) -> dict[str, Cell]:
+        peaks = (text.rate(row["peak_flops"], 1e9, "FLOP/s"), text.rate(row["peak_bandwidth"], 1e9, "B/s"))
+        return subject(row) | {"rate": wording.rate_cell(row), "peak": Cell(*peaks, "number")}
+
+    failed = current.filter(FAILED).sort(pl.col("status") != "wrong", maintain_order=True)
+    right, known = current.select(pl.col("status").is_in(["ok", "checked"]).sum(), flagged("known-fault").sum()).row(0)
+    nothing = f"Nothing. {wording.count(right, 'result')} passed the parity check." if right else "Nothing was checked."
+    tables = [Table("wrong", "", failed.select("status", *KERNEL, "message", "rel_error"), failure, nothing)]
+    if len(fast := current.filter(flagged("above-peak")).select(*KERNEL, *TIMES, "peak_flops", "peak_bandwidth")):
+        why = "Either the timer missed some work, or the kernel needs less work than the case counts."
+        tables.append(Table("above-peak", "Rates above the device's peak", fast, excess, caption=why, first=4))
+    intro = "Wrong answers, crashes, hangs and errors, in each kernel's latest run."
+    aside = f" Not counted: {wording.count(known, 'documented fault')}, listed under Failures."
+    return Topic("wrong", "What is wrong", intro + aside * bool(known), tables)
 
 
 def _fastest_cells(row: Record) -> dict[str, Cell]:

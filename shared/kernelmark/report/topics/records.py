@@ -70,13 +70,15 @@ def environments(rows: pl.DataFrame) -> Topic:
             "software": Cell(versions, wording.joined([row["driver"], row["platform"]]), "case"),
             "runs": Cell(f"{row['runs']:,}", style="number"),
             "rows": Cell(f"{row['rows']:,}", statuses, "number"),
-            "latest": Cell(f"{row['started']:%Y-%m-%d %H:%M} UTC", wording.joined([row["commit"], row["label"]])),
+            "latest (UTC)": Cell(
+                f"{row['started']:%Y-%m-%d %H:%M}", wording.joined([row["commit"], row["label"]]), "place"
+            ),
         }
 
     found = (
-        rows.group_by(*PLATFORM, "threads", "versions", "driver", "platform", maintain_order=True)
+        rows.group_by(*PLATFORM, "threads", "versions", "driver", "platform", "label", maintain_order=True)
         .agg(
-            pl.col("started", "commit", "label").last(),
+            pl.col("started", "commit").last(),
             pl.col("workload", "dtype").unique().sort(),
             *((pl.col("status") == status).sum().alias(status) for status in STATUSES),
             runs=pl.col("run_id").n_unique(),

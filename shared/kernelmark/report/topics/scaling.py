@@ -26,7 +26,7 @@ def _families(cases: pl.DataFrame) -> Iterator[pl.DataFrame]:
     sweeps in which it does follow, and the full parameters those in which it is pinned.
     """
     kinds = cases["params"].str.replace_all(r"\d+", "0").unique()
-    names = sorted({name for params in kinds.str.replace_all("0+", "0") for name in json.loads(params)} - {"seed"})
+    names = sorted({name for params in kinds for name in json.loads(params)} - {"seed"})
     sizes = cases.select(_value(name).alias(name) for name in names)
     varied = [name for name in names if sizes[name].drop_nulls().n_unique() > 1]
     for axis in [*(pair for pair in _TOGETHER if {*pair} <= {*varied}), *((name,) for name in varied)]:

@@ -26,7 +26,7 @@ def _trace(rows: pl.DataFrame) -> Chart:
     rows, notes = drawing.kernel_series(rows)
     lines = []
     for series, row in zip(rows["series"], with_samples(rows), strict=True):
-        samples = np.asarray(row.samples_ns or [row.median_ns])
+        samples = np.atleast_1d(np.asarray(row.samples_ns or row.median_ns))
         places = extremes(samples, _MOST_SAMPLES)
         label = series + ", drift" * ("drift" in row.flags)
         lines.append(pl.DataFrame({"series": label, "sample": places + 1, "ns": samples[places]}))
@@ -59,7 +59,7 @@ def traces(current: pl.DataFrame) -> Topic:
         "A long line keeps the least and the greatest sample of each stretch.",
         charts=map(_trace, chosen),
         empty="No kernel was timed.",
-        share=1 / 8,
+        share=1 / 16,
     )
 
 
@@ -74,7 +74,10 @@ def _history(rows: pl.DataFrame) -> Chart:
     ticks = runs.select(
         pl.concat_str(commit, pl.col("started").dt.strftime("%m-%d %H:%M"), separator="  ", ignore_nulls=True)
     )
-    axis = alt.Axis(labelExpr="ticks[datum.value]", labelAngle=-45, labelOverlap=False)
+    few = len(runs) <= 6
+    axis = alt.Axis(
+        labelExpr="split(ticks[datum.value], '  ')" if few else "ticks[datum.value]", labelAngle=0 if few else -60
+    )
     x = alt.X("x:O", title="commit and start (UTC); + has uncommitted changes", axis=axis)
     marks = drawing.curves(data, x.scale(domain=runs["x"].to_list()), drawing.series_names(data))
     first = rows.row(0, named=True)

@@ -1,5 +1,7 @@
 """What a kernel's speed is worth: against the device's limits, and against its error."""
 
+from math import inf
+
 import altair as alt
 import polars as pl
 
@@ -17,27 +19,30 @@ def _cloud(rows: pl.DataFrame, *more: str) -> tuple[pl.DataFrame, list[str]]:
 
 def _roofline(rows: pl.DataFrame) -> Chart:
     data, notes = _cloud(rows, "flops_per_byte", "flops_per_second", "peak_flops", "peak_bandwidth")
-    bandwidth = rows["peak_bandwidth"].drop_nulls().last() if rows["peak_bandwidth"].count() else None
-    peaks = rows.group_by(pl.coalesce("precision", "dtype")).agg(pl.col("peak_flops").last()).sort("precision")
+    bandwidth = max(rows["peak_bandwidth"].drop_nulls(), default=None)
+    peaks = rows.group_by("precision").agg(pl.col("peak_flops").max()).sort("precision")
     roofs = dict(peaks.group_by("peak_flops").agg(pl.col("precision").str.join(", ")).sort("peak_flops").iter_rows())
-    slope = bandwidth if isinstance(bandwidth, float) else float("inf")
+    slope = bandwidth or inf
     across = drawing.log_axis(
         "arithmetic intensity, FLOP a byte",
-        [*data["flops_per_byte"], *(peak / slope * side for peak in roofs for side in (0.3, 3))],
+        [*data["flops_per_byte"], *(peak / slope * side for peak in roofs for side in (0.15, 8))],
         drawing.NUMBER,
     )
     left, right = across["scale"].domain
     lines = [
         {"roof": peak, "x": x, "y": min(peak, x * slope)} for peak in roofs for x in (left, peak / slope or left, right)
     ]
-    labels = [{"x": right, "y": peak, "text": f"{of}: {text.rate(peak, 1e9, 'FLOP/s')}"} for peak, of in roofs.items()]
+    labels = [
+        {"x": peak / slope or left, "y": peak, "text": f"{of}: {text.rate(peak, 1e9, 'FLOP/s')}"}
+        for peak, of in roofs.items()
+    ]
     up = drawing.log_axis("rate", [*data["flops_per_second"], *(line["y"] for line in lines)], drawing.FLOPS, 0.1)
     marks = alt.layer(
         drawing.canvas(lines)
         .mark_line(color=drawing.INK, strokeWidth=1.3, aria=False)
         .encode(x="x:Q", y="y:Q", detail="roof:N"),
         drawing.canvas(labels)
-        .mark_text(align="right", dy=-8, color=drawing.INK, aria=False)
+        .mark_text(align="left", dx=3, dy=-8, color=drawing.INK, aria=False)
         .encode(x="x:Q", y="y:Q", text="text:N"),
         drawing.canvas()
         .mark_point(filled=True, size=56, opacity=0.85)
@@ -46,19 +51,28 @@ def _roofline(rows: pl.DataFrame) -> Chart:
     )
     first = rows.row(0, named=True)
     memory = f"memory at {text.rate(slope, 1e9, 'B/s')}" if bandwidth else "memory bandwidth unknown"
-    subtitle = wording.joined([wording.where(first), memory, *notes])
+    subtitle = wording.joined([wording.where(first), wording.threads(first), memory, *notes])
     return Chart(f"{first['workload']}: roofline", [subtitle], data, marks.properties(height=260))
 
 
 def roofline(current: pl.DataFrame) -> Topic:
-    rows = current.filter(TIMED, pl.col("peak_flops") > 0, pl.col("flops") > 0, pl.col("bytes") > 0).with_columns(
-        flops_per_byte=pl.col("flops") / pl.col("bytes"), flops_per_second=pl.col("flops") / pl.col("median_ns") * 1e9
+    machine = ("device", "device_kind", "threads")  # one backend's peaks serve the others
+    rows = (
+        current.filter(TIMED, pl.col("flops") > 0, pl.col("bytes") > 0)
+        .with_columns(precision=pl.coalesce("precision", "dtype"))
+        .with_columns(
+            pl.col("peak_flops").max().over(*machine, "precision"),
+            pl.col("peak_bandwidth").max().over(machine),
+            flops_per_byte=pl.col("flops") / pl.col("bytes"),
+            flops_per_second=pl.col("flops") / pl.col("median_ns") * 1e9,
+        )
+        .filter(pl.col("peak_flops") > 0)
     )
-    chosen = groups(rows, ("workload", *DEVICE), pl.len())
+    chosen = groups(rows, ("workload", *DEVICE, "threads"), pl.len())
     return Topic(
         "roofline",
         "Roofline",
-        "A rate counts the work that the case needs, not the work that the kernel did. "
+        "A rate counts the case's work, whatever the kernel did. A roof is the highest peak recorded for the device. "
         "With a warm cache, a point can lie above the memory's slope.",
         charts=map(_roofline, chosen),
         empty="No timed row records its device's peak.",

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import pairwise
 from typing import Any
 
 import altair as alt
@@ -17,19 +17,17 @@ from kernelmark.workloads.parameters import spell
 
 _SEARCH = ("run_id", *PLATFORM, *CASE, "kernel")
 _MOST_VALUES = 36  # along an axis
-_MOST_MAPS = 2  # for a search
 _WORST = 3.0  # the slowdown at which the colours end
-_SHADES = ("#12307a", "#2f6fd6", "#8fbcef", "#e6effa")
+_SHADES = ("#12307a", "#2a63c4", "#8fbcef", "#e6effa")
 _ROLES = {"winner": "#f97316", "default": drawing.INK}
 
 
 def _settings(rows: pl.DataFrame) -> dict[str, pl.Series]:
-    """Each option that varies, as text, the one with most values first."""
+    """Each option that varies, as text, in the kernel's own order."""
     configs = json.loads(f"[{rows['config'].str.join(',').item()}]")
     names = dict.fromkeys(name for config in configs for name in config)
     columns = {name: pl.Series([spell(config.get(name)) for config in configs]) for name in names}
-    varied = {name: column for name, column in columns.items() if column.n_unique() > 1}
-    return dict(sorted(varied.items(), key=lambda item: -item[1].n_unique()))
+    return {name: column for name, column in columns.items() if column.n_unique() > 1}
 
 
 def _axis_values(rows: pl.DataFrame, axis: str) -> list[str]:
@@ -55,12 +53,13 @@ def _marks(data: pl.DataFrame, x: Any, y: Any, labelled: bool) -> Any:
         orient="bottom",
         gradientLength=240,
         gradientThickness=10,
+        padding=8,
     )
     roles = [role for role in _ROLES if role in data["mark"]]
     outline = alt.Stroke("mark:N", scale=alt.Scale(domain=roles, range=[_ROLES[role] for role in roles]))
     base, cell = drawing.canvas().encode(x=x, y=y), {"stroke": "white", "strokeWidth": 1}
     timed, untimed = (base.transform_filter(f"{no}isValid(datum.over_best)") for no in ("", "!"))
-    ink = alt.condition(f"datum.over_best < {worst**0.4}", alt.value("white"), alt.value(drawing.INK))
+    ink = alt.condition(f"datum.over_best < {worst**0.5}", alt.value("white"), alt.value(drawing.INK))
     layers = [
         timed.mark_rect(**cell).encode(fill=alt.Fill("over_best:Q", scale=scale, legend=legend), description="about:N"),
         untimed.mark_rect(fill="#fdeaea", **cell).encode(description="about:N"),
@@ -69,7 +68,9 @@ def _marks(data: pl.DataFrame, x: Any, y: Any, labelled: bool) -> Any:
         *[
             base.transform_filter("isValid(datum.mark)")
             .mark_rect(filled=False, strokeWidth=2.5, aria=False)
-            .encode(outline.legend(title="finalists", orient="bottom", symbolType="square", symbolStrokeWidth=2))
+            .encode(
+                outline.legend(title="finalists", orient="bottom", padding=8, symbolType="square", symbolStrokeWidth=2)
+            )
         ]
         * bool(roles),
     ]
@@ -96,7 +97,7 @@ def _heat_map(rows: pl.DataFrame, settings: dict[str, pl.Series], across: str, u
         about=pl.Series(map(_about, cells)),
         caption=pl.Series(text.duration(cell["median_ns"]) if cell["median_ns"] else cell["status"] for cell in cells),
     )
-    plain = {"ticks": False, "domain": False, "labelPadding": 5}
+    plain: dict[str, Any] = {"ticks": False, "domain": False, "labelPadding": 5}
     angle = 0 if sum(map(len, xs)) + 2 * len(xs) < 64 else -90
     x = alt.X("x:O", title=across, scale=alt.Scale(domain=xs), axis=alt.Axis(labelAngle=angle, **plain))
     y = alt.Y("y:O", title=up, scale=alt.Scale(domain=ys[::-1]), axis=alt.Axis(**plain))
@@ -119,8 +120,10 @@ def _heat_map(rows: pl.DataFrame, settings: dict[str, pl.Series], across: str, u
 
 def _heat_maps(rows: pl.DataFrame) -> Iterator[Chart]:
     settings = _settings(rows)
-    pairs: list[tuple[str, str | None]] = [*combinations(settings, 2)] or [(name, None) for name in settings]
-    return (_heat_map(rows, settings, *pair) for pair in pairs[:_MOST_MAPS])
+    widest = sorted(settings, key=lambda name: -settings[name].n_unique())[:3]
+    axes = [name for name in settings if name in widest]
+    pairs: list[tuple[str, str | None]] = [*pairwise(axes)] or [(name, None) for name in axes]
+    return (_heat_map(rows, settings, *pair) for pair in pairs)
 
 
 def _finalist_cells(row: Record) -> dict[str, Cell]:
