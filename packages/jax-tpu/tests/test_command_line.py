@@ -8,6 +8,14 @@ CASE = ["attention", *(f"--set={name}={value}" for name, value in SHAPE.items())
 
 FAULTY = """
 import jax, kernelmark
+from jax.experimental.pallas import pallas_call
+
+def product(x, out):
+    out[...] = x[...] @ x[...].T
+
+shared = jax.jit(pallas_call(product, jax.ShapeDtypeStruct((16, 16), "float32"), interpret=True))
+for name in ("interpreted", "again"):
+    kernelmark.kernel("gram", backend="jax-tpu", name=name)(lambda case: shared)
 
 @kernelmark.kernel("gram", backend="jax-tpu")
 def donates(case):
@@ -49,6 +57,8 @@ def test_without_a_tpu_it_says_so_and_still_catches_cheats(start, tmp_path):
     assert errors.startswith("Running on the CPU")
     assert {row["kernel"]: (row["status"], row["device_kind"]) for row in json.loads(out)} == {
         "xla": ("ok", "cpu"),
+        "interpreted": ("checked", "cpu"),
+        "again": ("checked", "cpu"),
         "donates": ("wrong", "cpu"),
         "remembers": ("wrong", "cpu"),
     }

@@ -19,7 +19,7 @@ from kernelmark.backend import HOST_TIMER, Array, Backend, Device, Job, Settings
 from kernelmark.backends.host import cpu_name
 from kernelmark.errors import UsageError
 from kernelmark.workloads.tensor import Tensor
-from kernelmark_tpu import has_tpu, hosts, profiler
+from kernelmark_tpu import has_tpu, hosts, interpreter, profiler
 from kernelmark_tpu.mesh import Split, fitted, make_mesh
 
 VIRTUAL_DEVICES = 8
@@ -111,6 +111,7 @@ class Jax(Backend):
             hosts=count,
             leader=jax.process_index() == 0,
         )
+        self._interpreter = interpreter.Watch(self.on_tpu)
         self._uploads: WeakValueDictionary[Tensor, Array] = WeakValueDictionary()
 
     def upload(self, tensor: Tensor) -> Array:
@@ -157,6 +158,9 @@ class Jax(Backend):
 
     def time(self, jobs: Iterable[Job]) -> list[Timing]:
         return profiler.time_on_device(self.mesh, jobs, super().time) if self.timer == "device" else super().time(jobs)
+
+    def interpreted(self) -> bool:
+        return self._interpreter.take()
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         """That includes the compiler's finding that a kernel's blocks don't fit in VMEM."""
