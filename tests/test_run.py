@@ -83,6 +83,12 @@ def test_a_known_fault_is_excused_only_in_the_conformance_suite(cli, kernels):
     assert "upstream" in cli(*arguments, "--set", "rows=16", status=1).rows[0]["message"]
 
 
+def test_an_option_that_cannot_be_stored_is_an_error(cli, kernels):
+    file = kernels(SLEEPY.replace("ms=3", "ms=np.float32"))
+    (row,) = cli("run", "--set", "rows=8", "--load", file, "--kernel", "sleepy", "--format", "json", status=1).rows
+    assert "an option must be a number" in row["message"]
+
+
 def test_names_and_messages_stay_text_and_hold_no_private_path(cli, kernels):
     file = kernels("""
         @kernelmark.kernel("gram", name="<script>a|b [red]*x* \\x1b[2J")

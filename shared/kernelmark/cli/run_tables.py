@@ -46,6 +46,7 @@ def result_cells(row: Row, stats: bool, brief: bool = False) -> dict[str, str]:
     result = row.verdict or ("baseline" if row.speedup else row.status)
     cells = {
         "time": text.duration(row.median_ns),
+        "host time": text.duration(row.host_median_ns) if row.timer != "host" else "",
         "speed-up (95%)": text.ratio(row.speedup, row.speedup_low, row.speedup_high) if row.verdict else "",
         "result": ", ".join([result, *row.flags]),
         "rate": text.rate(row.flops, row.median_ns, "FLOP/s"),

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from kernelmark.backend import Timing
-from kernelmark.measure.statistics import FEWEST_ROUNDS, THRESHOLD, Interval, median_interval, paired_speedup
+from kernelmark.measure.statistics import FEWEST_ROUNDS, THRESHOLD, Interval, median_interval, paired_speedup, verdict
 
 WARM_UP_S, LONGEST_WARM_UP_S = 0.2, 2.0
 BUDGET_S, SLOW_BUDGET_S = (1.0, 30.0)  # for each kernel; the second is for those too slow to finish the fewest rounds
@@ -106,7 +106,8 @@ def sample(rig: Rig, kernels: Sequence[int], rng: Random) -> dict[int, Series]:
         if allocations >= ALLOCATIONS and taken >= FEWEST_ROUNDS:
             ratios = [paired_speedup(first.ns, other.ns) for other in others]
             alone = median_interval(np.log(first.ns) - np.median(np.log(first.ns))).exp()
-            if spent > BUDGET_S or all(map(settled, ratios or [alone])):
+            undecided = any(verdict(ratio) == "inconclusive" for ratio in ratios)
+            if spent > BUDGET_S * (1 + undecided) or all(map(settled, ratios or [alone])):
                 return field
         if allocations < ALLOCATIONS or allocation_s < rounds * round_s / 2:
             before = rig.clock()

@@ -5,6 +5,7 @@ over pairs.
 """
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from math import ceil, log
@@ -81,9 +82,8 @@ def _sample(heats: Sequence[Heat], rng: Random) -> None:
 
 def _side_by_side(sides: Sequence[Side], task: Task, rng: Random) -> bool:
     """One pair of live processes. False, with nothing recorded, after a fault that sharing may have caused."""
-    for side in rng.sample(sides, 2):
-        side.station.retire()
-        side.station.start()
+    with ThreadPoolExecutor(2) as pool:  # a framework takes seconds to load
+        list(pool.map(lambda side: side.station.process, rng.sample(sides, 2)))
     heats = [side.station.heat({n: e for n, e in enumerate(side.entries) if not e.refusal}) for side in sides]
     for heat in rng.sample(heats, 2):
         with _turn(heat):
@@ -105,7 +105,6 @@ def _in_turns(sides: Sequence[Side], task: Task, rules: Rules, rng: Random) -> b
     """One pair of processes, one after the other. Returns whether a kernel failed."""
     refused = sum(bool(entry.refusal) for side in sides for entry in side.entries)
     for side in rng.sample(sides, 2):
-        side.station.retire()
         side.add(side.station.measure(task.case, side.entries, rules))
         side.station.close()
     return refused < sum(bool(entry.refusal) for side in sides for entry in side.entries)

@@ -45,7 +45,7 @@ class Catalogue:
 
     def too_large(self, case: Case) -> str | None:
         needed = case.footprint()
-        return beyond_memory(needed, self.host_memory) if needed > self.host_memory else None
+        return f"{beyond_memory(needed, self.host_memory)} (--max-memory)" if needed > self.host_memory else None
 
 
 def _offence(entry: Entry, fault: Fault) -> tuple[str, str]:
@@ -69,8 +69,7 @@ class Station:
         self._guests: set[str] = set()  # the entries that have run in this worker
         self._convicted: set[tuple[str, str]] = set()
 
-    def start(self) -> Process:
-        """Have a worker starting, without waiting for it."""
+    def _start(self) -> Process:
         if self._process is None or not self._process.alive:
             request, interpreter = self.request, self.interpreter
             memory = int(request.max_memory * 2**30) if request.max_memory else available_memory()
@@ -84,7 +83,7 @@ class Station:
     @property
     def process(self) -> Process:
         """A live worker with its backend open."""
-        process, request = self.start(), self.request
+        process, request = self._start(), self.request
         if not self._opened:
             settings = {"device": request.device, "timer": request.timer, "cache": request.cache}
             if first := self._catalogue:  # a later worker must match what the rows say, whatever a kernel broke

@@ -95,13 +95,13 @@ class Server:
         """For each partial configuration: the whole of it, why it is illegal, and any known fault."""
         case, kernel = self._find(workload, params, name)
         with self.marker.running(0):
-            configs = [kernel.complete(case, self.backend, config) for config in chosen]
+            configs = _portable([kernel.complete(case, self.backend, config) for config in chosen])
             return [(c, self._ask(kernel.illegal, case, c), self._ask(kernel.known_fault, case, c)) for c in configs]
 
     def space(self, workload: str, params: dict[str, Any], name: str, pinned: dict[str, list[Any]]) -> list[Config]:
         case, kernel = self._find(workload, params, name)
         with self.marker.running(0):
-            return kernel.configs(case, self.backend, pinned)
+            return _portable(kernel.configs(case, self.backend, pinned))
 
     def begin(self, workload: str, params: dict[str, Any]) -> None:
         """Start on a case. Its inputs and their answer are kept while it stays the same."""
@@ -158,6 +158,17 @@ class Server:
 
 def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else repr(value)
+
+
+def _portable(configs: list[Config]) -> list[Config]:
+    """Configurations travel as JSON, so a value that JSON would change must not get that far."""
+
+    def number(value: Any) -> Any:
+        if not isinstance(value, np.generic):
+            raise TypeError(f"an option must be a number, text, a list, True, False or None, not {value!r}")
+        return value.item()
+
+    return json.loads(json.dumps(configs, default=number, allow_nan=False))
 
 
 def serve(channel: int, marker: int) -> None:

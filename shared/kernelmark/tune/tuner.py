@@ -69,7 +69,10 @@ class Sweep:
                 yield [default]
             while done < total and not self._past(deadline):
                 count = min(site.width, total - done)
-                yield [legal[number] for number in search.ask(count)] if search else list(islice(untried, count))
+                batch = [legal[number] for number in search.ask(count)] if search else list(islice(untried, count))
+                if not batch:  # the search counts 1, 1.0 and True as one value
+                    return
+                yield batch
 
         for row in list(self.trials.values()):
             learn(row)
