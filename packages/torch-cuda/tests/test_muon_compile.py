@@ -59,9 +59,9 @@ def test_large_unaligned_input_still_takes_tma(compile_for):
     assert_hopper(binary)
 
 
-@pytest.mark.parametrize("arch", [80, 90])
-def test_every_epilogue_on_the_largest_tile(compile_for, arch):
-    binaries = compile_for(arch, newton_schulz, 4096, 4096)
+@pytest.mark.parametrize(("arch", "n"), [(80, 4096), (90, 4096), (90, 8192)])
+def test_every_epilogue_on_the_largest_tiles(compile_for, arch, n):
+    binaries = compile_for(arch, newton_schulz, n, n)
     assert [binary.name for binary in binaries] == ["_sum_squares", "_divide", *["product"] * 6]
     for binary in binaries:
         assert_fits(binary)

@@ -55,6 +55,17 @@ def test_any_shape_and_layout(device, shape, width, aligned, transposed):
     check_gram((x if aligned else x[:, 1:, 1:])[:, :rows, :cols], Tile(32, width, 32, 2, 4))
 
 
+@pytest.mark.parametrize("cols", [8192, 8205])
+def test_a_long_thin_matrix_is_cut_up(device, monkeypatch, cols):
+    card, launches, multiply = replace(launch.card(device), processors=132), [], product.multiply
+    monkeypatch.setattr(launch, "card", lambda _: card)
+    monkeypatch.setattr(
+        product, "multiply", lambda a, *rest, **options: (launches.append(len(a)), multiply(a, *rest, **options))
+    )
+    check_gram(normal(1, 9, cols, device=device) / 8, None)
+    assert sum(launches) == 4
+
+
 def test_result_is_the_upper_triangle_mirrored_with_both_sides_of_its_terms(device):
     a, b, s, t = (normal(2, 150, 150, device=device, seed=seed) for seed in range(4))
     outs = torch.empty_like(a), torch.empty_like(a)

@@ -13,7 +13,7 @@ from kernelmark.algorithms import paired_steps
 from kernelmark.algorithms.newton_schulz import Factor, Terms
 from kernelmark_cuda import launch
 from kernelmark_cuda.muon.normalise import normalise
-from kernelmark_cuda.muon.product import multiply, padded
+from kernelmark_cuda.muon.product import multiply, padded, times_transpose
 from kernelmark_cuda.muon.replay import Graphs
 from kernelmark_cuda.muon.tiles import Tile
 
@@ -30,7 +30,10 @@ class ScaledProducts:
 
     def symmetric(self, a: torch.Tensor, b: torch.Tensor, alpha: float = 1.0, plus: Terms = ()) -> torch.Tensor:
         out = a.new_empty(*a.shape[:2], b.shape[1])
-        multiply(a, b.mT, (out,), symmetric=True, alpha=alpha / SCALE, plus=plus, tile=self.tile, chained=True)
+        if a is b and not plus:
+            times_transpose(a, out, alpha / SCALE, self.tile, chained=True)
+        else:
+            multiply(a, b.mT, (out,), symmetric=True, alpha=alpha / SCALE, plus=plus, tile=self.tile, chained=True)
         return out
 
     def either_side(

@@ -15,7 +15,9 @@ _MOST_PARTS = tl.constexpr(1024)  # programs that share a matrix
 
 
 @triton.jit(do_not_specialize=["parts"])
-def _sum_squares(g, strides, rows, cols, sums, parts):
+def _sum_squares(
+    g: tl.tensor, strides: tl.tuple, rows: tl.tensor, cols: tl.tensor, sums: tl.tensor, parts: tl.tensor,
+) -> None:  # fmt: skip
     matrix, across = tl.program_id(0) // parts, tl.cdiv(cols, _BLOCK)
     total = tl.zeros((_BLOCK, _BLOCK), tl.float32)
     for block in range(tl.program_id(0) % parts, tl.cdiv(rows, _BLOCK) * across, parts):
@@ -26,7 +28,11 @@ def _sum_squares(g, strides, rows, cols, sums, parts):
 
 
 @triton.jit(do_not_specialize=["parts"])
-def _divide(g, strides, rows, cols, sums, parts, x, x_strides, x_rows, x_cols, scale, epsilon, CHAINED: tl.constexpr):
+def _divide(
+    g: tl.tensor, strides: tl.tuple, rows: tl.tensor, cols: tl.tensor, sums: tl.tensor, parts: tl.tensor, x: tl.tensor,
+    x_strides: tl.tuple, x_rows: tl.tensor, x_cols: tl.tensor, scale: tl.tensor, epsilon: tl.tensor,
+    CHAINED: tl.constexpr,
+) -> None:  # fmt: skip
     await_inputs(CHAINED)
     matrix, across = tl.program_id(0) // parts, tl.cdiv(cols, _BLOCK)
     part = tl.arange(0, _MOST_PARTS)

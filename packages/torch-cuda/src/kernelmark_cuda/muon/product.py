@@ -11,7 +11,8 @@ from kernelmark_cuda.muon.product_kernel import product, strides_of
 from kernelmark_cuda.muon.tiles import Tile
 
 ALIGNMENT = 16  # Triton vectorises an access only where sizes and strides are multiples of this many elements
-_WORTH_PACKING = 256  # rows, from which a product takes far longer than a copy of its operand
+_WORTH_PACKING = 2**16  # elements, from which unaligned loads cost more than a copy
+_SHORTEST_PART = 2048  # of a sum that is cut up
 
 
 def stack(x: torch.Tensor) -> torch.Tensor:
@@ -87,7 +88,8 @@ def multiply(
     programs = min(batch * count, card.processors) if persistent else batch * count
     terms = tuple(term for _, term in plus)
     # The epilogue takes a tile in pieces: none may be wider than high, or overflow the registers.
-    crowded = not _vectorised(outs[0]) or (len(terms) > 2 and a_path == "pointers")
+    heavy = len(outs) > 1 or (len(terms) > 2 and a_path == "pointers")
+    crowded = not _vectorised(outs[0]) or (heavy and tile.body > 128)
     piece = min(tile.height, 32 if crowded else 64)
     product[(programs,)](
         _source(a, a_path, tile.height, tile.depth),
@@ -104,10 +106,32 @@ def multiply(
     )
 
 
+def times_transpose(
+    x: torch.Tensor, out: torch.Tensor, alpha: float = 1.0, tile: Tile | None = None, chained: bool = False
+) -> Tile:
+    """Write alpha · x xᵀ, and return the tile used. One long, thin matrix is cut up, or most processors would idle."""
+    batch, _, depth = x.shape
+    rows = out.shape[1]
+    tile = tile or choose_tile(x, x.mT, symmetric=True)
+    parts = min(launch.card(x.device).processors // tiles.count(tile, rows, rows, True), depth // _SHORTEST_PART)
+    if batch > 1 or parts < 4:
+        multiply(x, x.mT, (out,), symmetric=True, alpha=alpha, tile=tile, chained=chained)
+        return tile
+    length = tiles.ceil_div(depth, parts * tile.depth) * tile.depth
+    whole, rest = divmod(depth, length)
+    sums = x.new_empty(whole + bool(rest), rows, rows, dtype=torch.float32)
+    head, tail = x[0, :, : whole * length].unflatten(1, (whole, length)).transpose(0, 1), x[:, :, whole * length :]
+    multiply(head, head.mT, (sums[:whole],), symmetric=True, alpha=alpha, tile=tile)
+    if rest:
+        multiply(tail, tail.mT, (sums[whole:],), symmetric=True, alpha=alpha, tile=tile)
+    out.copy_(sums.sum(0, keepdim=True))
+    return tile
+
+
 def operand(x: torch.Tensor) -> torch.Tensor:
     """A stack as it is, or an aligned copy with zeros around it where that pays."""
     batch, rows, cols = x.shape
-    if rows < _WORTH_PACKING or x.element_size() > 2 or _path(x) != "scalar":
+    if rows * cols < _WORTH_PACKING or x.element_size() > 2 or _path(x) != "scalar":
         return x
     packed = x.new_zeros(batch, padded(rows), padded(cols))
     packed[:, :rows, :cols] = x
@@ -117,7 +141,4 @@ def operand(x: torch.Tensor) -> torch.Tensor:
 def gram(x: torch.Tensor, out: torch.Tensor, tile: Tile | None = None) -> Tile:
     """Write x xᵀ for a stack of matrices that isn't empty. Returns the tile that it used."""
     with launch.on(x.device):
-        x = operand(x)
-        tile = tile or choose_tile(x, x.mT, symmetric=True)
-        multiply(x, x.mT, (out,), symmetric=True, tile=tile)
-    return tile
+        return times_transpose(operand(x), out, tile=tile)

@@ -14,7 +14,7 @@ _GROUP = tl.constexpr(16)  # rows of tiles that advance together
 
 
 @triton.jit
-def await_inputs(CHAINED: tl.constexpr):
+def await_inputs(CHAINED: tl.constexpr) -> None:
     """A chained kernel is launched while the one before it still runs, and may touch no memory before this."""
     if CHAINED:
         gdc_wait()
@@ -28,7 +28,9 @@ def strides_of(stack: torch.Tensor) -> tuple[int, ...]:
 
 
 @triton.jit
-def addresses(base, strides, matrix, top, left, i, j):
+def addresses(
+    base: tl.tensor, strides: tl.tuple, matrix: tl.tensor, top: tl.tensor, left: tl.tensor, i: tl.tensor, j: tl.tensor,
+) -> tl.tensor:  # fmt: skip
     """The block's corner is added first: that leaves one scalar a block, and offsets that all blocks share."""
     corner = tl.cast(matrix, tl.int64) * strides[0] + tl.cast(top, tl.int64) * strides[1]
     corner += tl.cast(left, tl.int64) * strides[2]
@@ -36,7 +38,10 @@ def addresses(base, strides, matrix, top, left, i, j):
 
 
 @triton.jit
-def load(source, strides, matrix, top, left, rows, cols, HEIGHT: tl.constexpr, WIDTH: tl.constexpr, PATH: tl.constexpr):
+def load(
+    source: tl.tensor, strides: tl.tuple, matrix: tl.tensor, top: tl.tensor, left: tl.tensor, rows: tl.tensor,
+    cols: tl.tensor, HEIGHT: tl.constexpr, WIDTH: tl.constexpr, PATH: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     """A block of a rows × cols matrix, with zeros past its edges."""
     if PATH == "tma":
         block = source.load([matrix, top, left]).reshape(HEIGHT, WIDTH)
@@ -49,7 +54,10 @@ def load(source, strides, matrix, top, left, rows, cols, HEIGHT: tl.constexpr, W
 
 
 @triton.jit
-def store(out, strides, matrix, top, left, rows, cols, values, SYMMETRIC: tl.constexpr):
+def store(
+    out: tl.tensor, strides: tl.tuple, matrix: tl.tensor, top: tl.tensor, left: tl.tensor, rows: tl.tensor,
+    cols: tl.tensor, values: tl.tensor, SYMMETRIC: tl.constexpr,
+) -> None:  # fmt: skip
     """Store a block. Of a symmetric matrix, store what lies on or above the diagonal, and its mirror image."""
     HEIGHT: tl.constexpr = values.shape[0]
     WIDTH: tl.constexpr = values.shape[1]
@@ -71,7 +79,10 @@ def store(out, strides, matrix, top, left, rows, cols, values, SYMMETRIC: tl.con
 
 
 @triton.jit
-def _finish(total, epilogue, matrix, top, left, rows, cols, SYMMETRIC: tl.constexpr):
+def _finish(
+    total: tl.tensor, epilogue: tl.tuple, matrix: tl.tensor, top: tl.tensor, left: tl.tensor, rows: tl.tensor,
+    cols: tl.tensor, SYMMETRIC: tl.constexpr,
+) -> None:  # fmt: skip
     """Add the terms to a piece of a tile, and store it. With `spreads` there are two results, either side of it."""
     outs, out_strides, alpha, terms, term_strides, weights, spreads = epilogue
     plus, spread = tl.zeros(total.shape, tl.float32), tl.zeros(total.shape, tl.float32)
@@ -90,7 +101,10 @@ def _finish(total, epilogue, matrix, top, left, rows, cols, SYMMETRIC: tl.conste
 
 
 @triton.jit
-def _finish_in_pieces(total, epilogue, matrix, top, left, rows, cols, SYMMETRIC: tl.constexpr, PIECE: tl.constexpr):
+def _finish_in_pieces(
+    total: tl.tensor, epilogue: tl.tuple, matrix: tl.tensor, top: tl.tensor, left: tl.tensor, rows: tl.tensor,
+    cols: tl.tensor, SYMMETRIC: tl.constexpr, PIECE: tl.constexpr,
+) -> None:  # fmt: skip
     if total.shape[1] > PIECE:
         HALF: tl.constexpr = total.shape[1] // 2
         near, far = total.reshape(total.shape[0], 2, HALF).permute(0, 2, 1).split()
@@ -101,19 +115,21 @@ def _finish_in_pieces(total, epilogue, matrix, top, left, rows, cols, SYMMETRIC:
 
 
 @triton.jit
-def _strip_height(group, strip, rows, HEIGHT: tl.constexpr, WIDTH: tl.constexpr):
+def _strip_height(
+    group: tl.tensor, strip: tl.tensor, rows: tl.tensor, HEIGHT: tl.constexpr, WIDTH: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     """How many of a group's rows of the triangle have more than `strip` tiles."""
     return tl.minimum(tl.cdiv(rows - group * (_GROUP * HEIGHT) - strip * WIDTH, HEIGHT), _GROUP)
 
 
 @triton.jit(do_not_specialize=["tiles", "batch"])
 def product(
-    a, b, b_fringe, a_strides, b_strides,
-    outs, out_strides, alpha, terms, term_strides, weights, spreads,
-    batch, rows, cols, depth, tiles,
+    a: tl.tensor, b: tl.tensor, b_fringe: tl.tensor, a_strides: tl.tuple, b_strides: tl.tuple, outs: tl.tuple,
+    out_strides: tl.tuple, alpha: tl.tensor, terms: tl.tuple, term_strides: tl.tuple, weights: tl.tuple,
+    spreads: tl.tuple, batch: tl.tensor, rows: tl.tensor, cols: tl.tensor, depth: tl.tensor, tiles: tl.tensor,
     HEIGHT: tl.constexpr, WIDTH: tl.constexpr, BODY: tl.constexpr, DEPTH: tl.constexpr, PIECE: tl.constexpr,
     A: tl.constexpr, B: tl.constexpr, SYMMETRIC: tl.constexpr, CHAINED: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     await_inputs(CHAINED)
     FRINGE: tl.constexpr = WIDTH - BODY
     epilogue = (outs, out_strides, alpha, terms, term_strides, weights, spreads)

@@ -1,5 +1,6 @@
 """Replay a chain of short kernels as a CUDA graph, since Python takes longer to launch each than the card to run it."""
 
+import gc
 from collections.abc import Callable, Hashable
 from threading import Lock
 from typing import Any, NamedTuple, TypeVar
@@ -23,9 +24,13 @@ def _record(x: torch.Tensor, chain: Callable[[torch.Tensor], Any]) -> _Recording
     with torch.inference_mode(False), torch.cuda.stream(torch.cuda.Stream()):
         graph = torch.cuda.CUDAGraph()
         graph.capture_begin(capture_error_mode="thread_local")
+        collecting = gc.isenabled()
+        gc.disable()  # collecting someone else's dead graph would spoil the capture
         try:
             result = chain(x)
         finally:
+            if collecting:
+                gc.enable()
             graph.capture_end()
     return _Recording(graph, x, result, x.nbytes + max(0, torch.cuda.memory_reserved() - before))
 
