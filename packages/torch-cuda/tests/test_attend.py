@@ -1,6 +1,7 @@
 """Both kernels against the float64 oracle: in the interpreter, or on the GPU where there is one."""
 
 from functools import cache
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -25,6 +26,18 @@ def backend():
     return open_backend(Settings(device="cuda" if torch.cuda.is_available() else "cpu"))
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _unwritten_memory_is_nan():
+    empty = torch.Tensor.new_empty
+
+    def poisoned(*arguments, **options):
+        tensor = empty(*arguments, **options)
+        return tensor.fill_(torch.nan) if tensor.is_floating_point() else tensor
+
+    with patch.object(torch.Tensor, "new_empty", poisoned):
+        yield
+
+
 def check(case, **chosen):
     kernel = KERNELS["torch-cuda", case.workload, "triton"]
     plan = kernel.plan(case, backend(), kernel.complete(case, backend(), chosen))
@@ -33,7 +46,6 @@ def check(case, **chosen):
     buffers.reallocate()
     output = plan.call(*buffers.arrays)
     parity = judge([Output(*backend().download(output))], buffers.draw.references, case.dtype, case.limit(case.dtype))
-    backend().poison(output)
     assert parity.problem is None
     assert buffers.changed() is None
 

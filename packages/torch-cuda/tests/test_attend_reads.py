@@ -23,7 +23,7 @@ def tiles_read(monkeypatch):
         found, load = ([], []), InterpreterBuilder.create_masked_load
 
         def spy(builder, pointers, wanted, *arguments, **options):
-            addresses = pointers.data[wanted.data.astype(bool)].astype(np.int64)
+            addresses = pointers.data[np.asarray(wanted.data, bool)].astype(np.int64)
             for tiles, tensor in zip(found, (k, v), strict=True):
                 offsets = addresses - tensor.data_ptr()
                 if offsets.size and 0 <= offsets.min() < tensor.nbytes:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from kernelmark.errors import unknown
 from kernelmark.workloads import Attention, DecayAttention
@@ -15,7 +16,6 @@ from kernelmark_cuda.attend import chunking, tiling
 from kernelmark_cuda.attend.pattern import LONGEST
 from kernelmark_cuda.attend.plans import Run, planned
 
-Tensor = torch.Tensor
 Options = tuple[tuple[str, Any], ...]
 
 _FLOATS = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}

@@ -17,8 +17,9 @@ class Launch:
     """
 
     def __init__(self, kernel: Any, programs: int, device: torch.device, **fixed: Any) -> None:
-        self.kernel, self.grid, self.device, self.fixed = kernel, (programs, 1, 1), device, fixed
-        self.trailing = [fixed[name] for name in kernel.arg_names if name in fixed]
+        self.kernel, self.grid, self.device = kernel, (programs, 1, 1), device
+        self.trailing = [fixed.pop(name) for name in kernel.arg_names if name in fixed]
+        self.options = fixed | {"enable_fp_fusion": True}
         self.binary: Callable[..., None] | None = None
 
     def __call__(self, *leading: Any) -> None:
@@ -27,7 +28,7 @@ class Launch:
                 self.binary(*leading, *self.trailing)
                 return
             try:
-                compiled = self.kernel[self.grid](*leading, **self.fixed, enable_fp_fusion=True)
+                compiled = self.kernel[self.grid](*leading, *self.trailing, **self.options)
             except OutOfResources as error:
                 raise Unsupported(f"too much {error.name}: {error.required:,}, of {error.limit:,}") from error
             if self.device.type == "cuda" and not launch.INTERPRETED:

@@ -49,14 +49,15 @@ def _weigh(result: tl.tensor, rescale: tl.tensor, weights: tl.tensor, values: tl
 
 @triton.jit(do_not_specialize=["teams", "section", "q_len", "kv_len", "splits"])
 def attend(
-    q: tl.tensor, k: tl.tensor, v: tl.tensor, out: tl.tensor, newest: tl.tensor, lengths: tl.tensor, scratch: tl.tensor,
-    arrivals: tl.tensor,
+    q: tl.tensor, k: tl.tensor, v: tl.tensor, out: tl.tensor,
+    newest: tl.tensor, lengths: tl.tensor, scratch: tl.tensor, arrivals: tl.tensor,
     q_strides: tl.tuple, k_strides: tl.tuple, v_strides: tl.tuple, out_strides: tl.tuple,
     teams: tl.tensor, section: tl.tensor, q_len: tl.tensor, kv_len: tl.tensor, splits: tl.tensor, scale: tl.tensor,
     KV_HEADS: tl.constexpr, GROUP: tl.constexpr, HEAD_DIM: tl.constexpr, VALUE_DIM: tl.constexpr,
     MASK: tl.constexpr, STRIPES: tl.constexpr, BLOCK_HEADS: tl.constexpr, BLOCK_Q: tl.constexpr, BLOCK_KV: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_V: tl.constexpr, TMA: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
+    """Under `TMA`, the first four are descriptors. Each of the next four is None where it isn't needed."""
     ROWS: tl.constexpr = max(16, BLOCK_HEADS * BLOCK_Q)
     TEAMS: tl.constexpr = (GROUP + BLOCK_HEADS - 1) // BLOCK_HEADS  # on one key head
     walk = tl.program_id(0) if scratch is None else tl.program_id(0) // splits
@@ -146,23 +147,18 @@ def attend(
 def prepare(case: Attention, tiling: Tiling, *tensors: Any) -> Run:
     """A function of tensors like `q, k, v, cos, sin, lengths`, the last three of which may be None."""
     q, k, v, cos, sin, lengths = tensors
-    device, mask = q.device, pattern(case)
+    device = q.device
     rotate = None if cos is None else rotary.prepare(case, q, k, cos, sin)
     all_new = rotate is not None and case.q_len == case.kv_len and lengths is None
     if rotate:
         q, newest = rotary.outputs(case, q)
         k = newest if all_new else k
-    # Rotated keys are picked row by row, which takes rows of one kind.
-    gather = rotate is not None and not all_new and k.stride(3) != 1
-    k = k.contiguous() if gather else k
+    copy_keys = rotate is not None and k.stride(3) != 1  # cached keys are read beside rotated ones, and alike
+    k = k.contiguous() if copy_keys else k
     out = q.new_empty(case.output_shape)
     block_d, block_v = padded(case.head_dim), padded(case.value_dim)
-    blocks = [
-        (tiling.block_q, block_d),
-        (tiling.block_kv, block_d),
-        (tiling.block_kv, block_v),
-        (tiling.block_q, block_v),
-    ]
+    block_q, block_kv = tiling.block_q, tiling.block_kv
+    blocks = [(block_q, block_d), (block_kv, block_d), (block_kv, block_v), (block_q, block_v)]
     # TMA reads whole tiles, and what lies past a row's own length may be NaN.
     whole_tiles = lengths is None and (rotate is None or all_new)
     tma = whole_tiles and tiling.suits_tma and launch.card(device).tma and all(map(launch.describable, (q, k, v, out)))
@@ -187,26 +183,28 @@ def prepare(case: Attention, tiling: Tiling, *tensors: Any) -> Run:
         GROUP=case.group,
         HEAD_DIM=case.head_dim,
         VALUE_DIM=case.value_dim,
-        MASK=mask,
+        MASK=pattern(case),
         STRIPES=tiling.stripes(case),
         BLOCK_HEADS=tiling.block_heads,
-        BLOCK_Q=tiling.block_q,
-        BLOCK_KV=tiling.block_kv,
+        BLOCK_Q=block_q,
+        BLOCK_KV=block_kv,
         BLOCK_D=block_d,
         BLOCK_V=block_v,
         TMA=tma,
         OVERLAP=tiling.overlap,
         num_warps=tiling.warps,
         num_stages=tiling.stages,
+        # Given no limit, ptxas may spill the pointers of a small tile to meet one of its own choosing.
+        maxnreg=None if tma else min(255, 2048 // tiling.warps),
     )
     shape, split = case.output_shape, tiling.splits > 1
-    scratch_size = walks * tiling.splits * tiling.block_heads * tiling.block_q * (block_v + 1)
+    scratch_size = walks * tiling.splits * tiling.rows * (block_v + 1)
 
     def run(q: Any, k: Any, v: Any, cos: Any, sin: Any, lengths: Any) -> torch.Tensor:
         newest = scratch = arrivals = None
         if rotate:
             q, newest = rotate(q, k, cos, sin, lengths)
-            k, newest = (newest, None) if all_new else (k.contiguous() if gather else k, newest)
+            k, newest = (newest, None) if all_new else (k.contiguous() if copy_keys else k, newest)
         if split:
             scratch, arrivals = q.new_empty(scratch_size, dtype=torch.float32), counters(device, walks)
         out = q.new_empty(shape)

@@ -70,7 +70,7 @@ def counters(device: torch.device, walks: int) -> torch.Tensor:
     with launch.on(device):
         if torch.cuda.is_current_stream_capturing():  # a graph can be replayed on any stream
             return torch.zeros(walks, dtype=torch.int32, device=device)
-        return _kept(device, torch.cuda.current_stream(device).cuda_stream, walks)
+        return _kept(device, triton.runtime.driver.active.get_current_stream(device.index), walks)
 
 
 @lru_cache(maxsize=256)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from math import isqrt
 from typing import TYPE_CHECKING, Any
 
-from kernelmark.errors import Unsupported
+from kernelmark.errors import Unsupported, UsageError
 from kernelmark.workloads import Attention
 from kernelmark_cuda.attend.pattern import most_steps, pattern
 from kernelmark_cuda.attend.sizes import Legal, cdiv, next_power_of_2, padded, powers_of_two, require_legal
@@ -90,16 +90,20 @@ def choose(case: Attention, card: Card, **chosen: Any) -> Tiling:
 
     stages = 3 if card.shared_memory > 2**17 else 2
     tiling = fill(Tiling(block_q=block_q, block_heads=block_heads, block_kv=keys, stages=stages))
-    tiling = fill(
-        tiling, warps=8 if tiling.rows >= 128 or case.item_size == 4 else 4, splits=_splits(case, card, tiling)
-    )
-    # The overlap costs a step, which a short walk doesn't win back.
-    return fill(tiling, overlap=int(card.arch == 90 and tiling.suits_tma and tiling.steps(case) >= 12))
+    if tiling.rows > 256:
+        raise UsageError(f"block_q · block_heads can be at most 256, not {tiling.rows}")
+    # Four warps hold too few registers for these. Hopper's products need fewer, reading shared memory directly.
+    heavy = tiling.rows >= 128 or case.item_size == 4 or (tiling.rows >= 64 and width > 128 and card.arch != 90)
+    tiling = fill(tiling, warps=8 if heavy else 4, splits=_splits(case, card, tiling))
+    # The overlap holds a second tile of logits, and costs a step, which a short walk doesn't win back.
+    overlap = card.arch == 90 and tiling.suits_tma and tiling.block_kv <= 64 and tiling.steps(case) >= 12
+    return fill(tiling, overlap=int(overlap))
 
 
 def _splits(case: Attention, card: Card, tiling: Tiling) -> int:
     """Fill the card, unless the walk is so short that merging would take longer than it saves."""
-    steps, per_processor, shortest = tiling.steps(case), *((2, 5) if decodes(case) else (1, 32))
+    steps = tiling.steps(case)
+    per_processor, shortest = (2, 5) if decodes(case) else (1, 32)
     if steps < shortest:
         return 1
     # One program merges alone. With this many splits, it reads as much in doing so as it did on its walk.
@@ -116,7 +120,9 @@ def alternatives(case: Attention, card: Card, name: str, **chosen: Any) -> list[
         "block_q": [64] if value > 64 else [],
         "block_kv": [max(16, value // 2)] if decode else [],
         "stages": [value + 1],
-        "splits": [min(n, tiling.steps(case)) for n in (1, cdiv(value, 2), 2 * value, 4 * value) if decode],
+        "splits": [
+            min(n, tiling.steps(case)) for n in (cdiv(value, 4), cdiv(value, 2), 2 * value, 4 * value) if decode
+        ],
         "overlap": [0, 1] if card.arch == 90 and tiling.suits_tma else [],
     }
     return list(dict.fromkeys([value, *others.get(name, [])]))
