@@ -66,7 +66,7 @@ def generate(shape: str, rows: int, samples: int, folder: Path) -> None:
     """Column by column, since a million `Row`s with their samples would take minutes."""
     rng = np.random.default_rng(0)
     facts: dict[Case, tuple[Any, ...]] = {}
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for number, (backend, stage, entries) in enumerate(SHAPES[shape](rows)):
         fixed = {
             "schema_version": 1,
@@ -155,7 +155,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             folder = (options.keep or Path(scratch)) / f"{shape}-{options.rows}-{options.samples}"
             if not folder.exists():
-                generate(shape, options.rows, options.samples, folder)
+                generate(shape, options.rows, options.samples, folder.with_suffix(".part"))
+                folder.with_suffix(".part").rename(folder)
             print(f"| {shape} | {measure(folder, Path(scratch, 'site'))} |", flush=True)
 
 

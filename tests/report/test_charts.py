@@ -52,7 +52,7 @@ def test_cases_that_differ_in_one_size_make_one_curve(workload, axis, cases, rep
     others = [{"dtype": "float16"} | cases[0], {"seed": 1} | cases[1]]
     found = report([row("plain", 100, workload=workload, case=case) for case in cases + others])
     (chart,) = found.charts["scaling"].values()
-    assert (chart.title, chart.data["x"].to_list()) == (f"{workload}: time against {axis}", [1, 4, 16])
+    assert (chart.title, chart.data["x"].to_list()) == (f"{workload}: scaling with {axis}", [1, 4, 16])
 
 
 def test_a_heat_map_holds_each_cell_s_best_trial(report, row, table):

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import polars as pl
+
 from kernelmark.report.frames import options
 from kernelmark.report.model import Cell, Record
 from kernelmark.results import text
@@ -38,6 +40,12 @@ def where(row: Record) -> str:
 
 def platform(row: Record) -> str:
     return f"{row['backend']} on {where(row)}"
+
+
+def whence(rows: pl.DataFrame) -> str:
+    """For rows of one device. Where they have several backends, the legend names those."""
+    first = rows.row(0, named=True)
+    return platform(first) if rows["backend"].n_unique() == 1 else where(first)
 
 
 def interval(row: Record) -> str:
@@ -88,9 +96,15 @@ def rate_cell(row: Record) -> Cell:
 
 
 def speedup_cell(row: Record) -> Cell:
+    """The tuner's baseline is the kernel's own default."""
     if not row["verdict"]:
-        return Cell("baseline", style="quiet") if row["speedup"] else Cell("")
-    return ratio_cell(row["speedup"], row["speedup_low"], row["speedup_high"], row["verdict"])
+        return (
+            Cell("default" if "default" in row["flags"] else "baseline", style="quiet") if row["speedup"] else Cell("")
+        )
+    cell = ratio_cell(row["speedup"], row["speedup_low"], row["speedup_high"], row["verdict"])
+    kernel, _, config = (row["baseline"] or "").partition("(")
+    other = kernel if kernel != row["kernel"] else "default" if row["stage"] == "final" else config.removesuffix(")")
+    return cell._replace(text=f"{cell.text} {other[:24]}{'…' * (len(other) > 24)}".strip())
 
 
 def status_cell(status: str, note: str = "") -> Cell:

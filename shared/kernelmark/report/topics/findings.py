@@ -9,7 +9,7 @@ from kernelmark.report.model import Cell, Record, Table, Topic
 from kernelmark.results import text
 from kernelmark.results.compare import LOOSE_THRESHOLD
 
-KERNEL = (*CASE, "dtype", *PLATFORM, "kernel", "config", "name", "flags", "threads", "run_id")
+KERNEL = (*CASE, "dtype", *PLATFORM, "kernel", "config", "name", "flags", "threads", "run_id", "stage")
 TIMES = ("median_ns", "median_low_ns", "median_high_ns", "flops", "bytes", "rel_error")
 SPEEDUP = ("baseline", "speedup", "speedup_low", "speedup_high", "verdict")
 
@@ -46,7 +46,7 @@ def _fastest_cells(row: Record) -> dict[str, Cell]:
         "fastest": wording.kernel_cell(row),
         "time": wording.time_cell(row),
         "rate": wording.rate_cell(row),
-        "over its baseline": wording.speedup_cell(row),
+        "speed-up": wording.speedup_cell(row),
         "runner-up": Cell(row["runner_up"] or "", row["runner_up_backend"] or "", "code"),
         "lead": Cell(lead, "too close to call" if lead and not row["clear_lead"] else "", "number"),
     }

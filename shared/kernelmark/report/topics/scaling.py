@@ -81,8 +81,8 @@ def _chart(rows: pl.DataFrame) -> Chart:
     shared, _ = text.factored(rows["case"].unique(maintain_order=True).to_list())
     notes += [f"{len(shown)} of {len(sizes):,} sizes"] * (len(shown) < len(sizes))
     return Chart(
-        f"{first['workload']}: time against {first['axis']}",
-        [shared, wording.joined([wording.where(first), *notes])],
+        f"{first['workload']}: scaling with {first['axis']}",
+        [shared, wording.joined([wording.whence(rows), *notes])],
         data,
         drawing.curves(data, drawing.size_axis(axis, shown), drawing.series_names(data)),
     )

@@ -51,7 +51,7 @@ def _roofline(rows: pl.DataFrame) -> Chart:
     )
     first = rows.row(0, named=True)
     memory = f"memory at {text.rate(slope, 1e9, 'B/s')}" if bandwidth else "memory bandwidth unknown"
-    subtitle = wording.joined([wording.where(first), wording.threads(first), memory, *notes])
+    subtitle = wording.joined([wording.whence(rows), wording.threads(first), memory, *notes])
     return Chart(f"{first['workload']}: roofline", [subtitle], data, marks.properties(height=260))
 
 
@@ -101,7 +101,7 @@ def _errors(rows: pl.DataFrame) -> Chart:
         )
     first = rows.row(0, named=True)
     title = f"{first['workload']}, {first['dtype']}: error against time"
-    return Chart(title, [wording.joined([wording.where(first), *notes])], data, marks.properties(height=240))
+    return Chart(title, [wording.joined([wording.whence(rows), *notes])], data, marks.properties(height=240))
 
 
 def errors(current: pl.DataFrame) -> Topic:

@@ -156,7 +156,7 @@ def tuning(searches: pl.DataFrame) -> Topic:
         "Tuning",
         "Trials have few samples, so their colours show the landscape and no more. A blank cell was not tried, and "
         "a red one failed. The finalists were timed again, in shared rounds, to name the winner.",
-        [Table("finalists", "Finalists", finalists, _finalist_cells)][: len(finalists)],
+        [Table("finalists", "Finalists", finalists, _finalist_cells, first=6)][: len(finalists)],
         (chart for rows in chosen for chart in _heat_maps(rows)),
         "No timed tuning run is among these results. Start one with kernelmark tune.",
     )
