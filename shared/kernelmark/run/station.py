@@ -62,6 +62,9 @@ class Station:
         self.ecosystem = find_ecosystem(request.backend)
         if not shutil.which(self.interpreter.python):
             raise UsageError(f"{self.interpreter.python} is not a Python interpreter that can be run")
+        for name, value in self.ecosystem.environment.items():
+            if self.interpreter.environment.get(name, value) != value:
+                raise UsageError(f"the {request.backend} backend always runs with {name}={value}")
         self._process: Process | None = None
         self._catalogue: Catalogue | None = None
         self.peaks: tuple[dict[str, float], float | None] | None = None

@@ -96,7 +96,8 @@ class Server:
         case, kernel = self._find(workload, params, name)
         with self.marker.running(0):
             configs = _portable([kernel.complete(case, self.backend, config) for config in chosen])
-            return [(c, self._ask(kernel.illegal, case, c), self._ask(kernel.known_fault, case, c)) for c in configs]
+            reasons = [(config, self._ask(kernel.illegal, case, config)) for config in configs]
+            return [(c, why, None if why else self._ask(kernel.known_fault, case, c)) for c, why in reasons]
 
     def space(self, workload: str, params: dict[str, Any], name: str, pinned: dict[str, list[Any]]) -> list[Config]:
         case, kernel = self._find(workload, params, name)
