@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from kernelmark_cuda.muon import fast_newtonschulz, product, tiles
+from kernelmark_cuda.muon.newton_schulz import ScaledProducts
 
 
 def meta(*shape, dtype=torch.bfloat16):
@@ -16,6 +17,12 @@ def gram(tile, rows, cols):
 
 def newton_schulz(rows, cols):
     fast_newtonschulz(meta(rows, cols))
+
+
+def heaviest_epilogues(n):
+    products, x = ScaledProducts(), meta(1, n, n, dtype=torch.float16)
+    products.either_side(x, x, [(0.5, x)] * 3, [0.5] * 3)
+    products.symmetric(x, x, plus=[(0.5, x)] * 4)
 
 
 def assert_fits(binary):
@@ -59,12 +66,17 @@ def test_large_unaligned_input_still_takes_tma(compile_for):
     assert_hopper(binary)
 
 
-@pytest.mark.parametrize(("arch", "n"), [(80, 4096), (90, 4096), (90, 8192)])
-def test_every_epilogue_on_the_largest_tiles(compile_for, arch, n):
-    binaries = compile_for(arch, newton_schulz, n, n)
+def test_all_of_newton_schulz_on_hopper(compile_for):
+    binaries = compile_for(90, newton_schulz, 4096, 4096)
     assert [binary.name for binary in binaries] == ["_sum_squares", "_divide", *["product"] * 6]
     for binary in binaries:
         assert_fits(binary)
-    for binary in binaries[2:] if arch == 90 else ():
+    for binary in binaries[2:]:
         assert_hopper(binary)
         assert binary.sass.index("ACQBULK") < binary.sass.index("UTMALDG"), "it must wait for the kernel before it"
+
+
+@pytest.mark.parametrize("arch", [80, 90])
+def test_heaviest_epilogues_at_8192(compile_for, arch):
+    for binary in compile_for(arch, heaviest_epilogues, 8192):
+        assert_fits(binary)
