@@ -63,7 +63,7 @@ def warm_up(rig: Rig, kernel: int, least_s: float = WARM_UP_S) -> Series:
         if spent >= least_s * LONGEST_WARM_UP_S / WARM_UP_S or (spent >= least_s and previous and ns > 0.9 * previous):
             return series
         previous = ns
-        count = ceil(min(least_s / 8, max(least_s - spent, least_s / 40)) / series.cost_s)
+        count = ceil(min(least_s / 4, max(least_s - spent, least_s / 100)) / series.cost_s)
 
 
 def take_rounds(rig: Rig, field: dict[int, Series], rounds: int, rng: Random) -> None:
@@ -98,7 +98,7 @@ def sample(rig: Rig, kernels: Sequence[int], rng: Random) -> dict[int, Series]:
     round_s = sum(series.cost_s for series in field.values())
     start, allocations, allocation_s = rig.clock(), 1, 0.0
     while True:
-        rounds = max(2, min(ceil(0.004 / round_s), 16), len(first.timings) // 4)
+        rounds = max(2, min(ceil(0.004 / round_s), 16), len(first.timings) // 8)
         take_rounds(rig, field, rounds, rng)
         taken, spent = len(first.timings), (rig.clock() - start) / len(field)
         if spent > SLOW_BUDGET_S or taken >= MOST_ROUNDS:
