@@ -73,16 +73,10 @@ def test_a_heat_map_holds_each_cell_s_best_trial(report, row, table):
     assert table(found, "timings", "median_ns") == [(896,)]
 
 
-def test_a_roof_serves_other_backends_only_on_the_same_threads(report, row):
-    found = report(
-        [
-            row("measured", 1e6, threads=2, peak_flops=1e11),
-            row("same", 1e6, threads=2, backend="ort", run=1),
-            row("other", 1e6, threads=8, backend="ort", run=2),
-        ]
-    )
+def test_a_roof_covers_only_the_rows_that_recorded_it(report, row):
+    found = report([row("measured", 1e6, peak_flops=1e11), row("other", 1e6, backend="ort", run=1)])
     (chart,) = found.charts["roofline"].values()
-    assert chart.data.select("kernel", "flops_per_second").rows() == [(k, 256**2 * 257e3) for k in ("measured", "same")]
+    assert chart.data.select("kernel", "flops_per_second").rows() == [("measured", 256**2 * 257e3)]
 
 
 @given(st.floats(1e-12, 1e15), st.floats(1.1, 1e20))

@@ -6,7 +6,7 @@ import altair as alt
 import polars as pl
 
 from kernelmark.report import drawing, wording
-from kernelmark.report.frames import CASE, DEVICE, TIMED, groups, thinned
+from kernelmark.report.frames import CASE, DEVICE, PLATFORM, TIMED, groups, thinned
 from kernelmark.report.model import Chart, Topic
 from kernelmark.results import text
 
@@ -56,23 +56,17 @@ def _roofline(rows: pl.DataFrame) -> Chart:
 
 
 def roofline(current: pl.DataFrame) -> Topic:
-    machine = ("device", "device_kind", "threads")  # one backend's peaks serve the others
-    rows = (
-        current.filter(TIMED, pl.col("flops") > 0, pl.col("bytes") > 0)
-        .with_columns(precision=pl.coalesce("precision", "dtype"))
-        .with_columns(
-            pl.col("peak_flops").max().over(*machine, "precision"),
-            pl.col("peak_bandwidth").max().over(machine),
-            flops_per_byte=pl.col("flops") / pl.col("bytes"),
-            flops_per_second=pl.col("flops") / pl.col("median_ns") * 1e9,
-        )
-        .filter(pl.col("peak_flops") > 0)
+    rows = current.filter(TIMED, pl.col("peak_flops") > 0, pl.col("flops") > 0, pl.col("bytes") > 0).with_columns(
+        precision=pl.coalesce("precision", "dtype"),
+        flops_per_byte=pl.col("flops") / pl.col("bytes"),
+        flops_per_second=pl.col("flops") / pl.col("median_ns") * 1e9,
     )
-    chosen = groups(rows, ("workload", *DEVICE, "threads"), pl.len())
+    # A measured peak is one library's on so many threads. Another library on the same CPU can pass it.
+    chosen = groups(rows, ("workload", *PLATFORM, "threads"), pl.len())
     return Topic(
         "roofline",
         "Roofline",
-        "A rate counts the case's work, whatever the kernel did. A roof is the highest peak recorded for the device. "
+        "A rate counts the case's work, whatever the kernel did. A roof is the highest peak that these rows record. "
         "With a warm cache, a point can lie above the memory's slope.",
         charts=map(_roofline, chosen),
         empty="No timed row records its device's peak.",
