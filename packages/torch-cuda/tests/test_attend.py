@@ -171,6 +171,13 @@ def test_decay_attention_with_a_program_for_each_row(time, latent):
     check(DecayAttention(time=time, latent=latent, embd=20), splits=256, block_latent=16)
 
 
+def test_an_illegal_value_refuses_only_its_own_configurations():
+    kernel, case = KERNELS["torch-cuda", "attention", "triton"], Attention(q_len=1)
+    configs = kernel.configs(case, backend(), {"block_kv": [48, 32]})
+    refused = {(config["block_kv"], bool(kernel.illegal(case, backend(), **config))) for config in configs}
+    assert refused == {(48, True), (32, False)}
+
+
 def test_decay_attention_chooses_the_cheaper_form():
     kernel = KERNELS["torch-cuda", "decay-attention", "triton"]
     for params in DecayAttention.suites["decay"]:
