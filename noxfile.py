@@ -103,7 +103,17 @@ def tests(session: nox.Session, name: str) -> None:
     ecosystem = ECOSYSTEMS[name]
     install(session, ecosystem)
     folder = "tests" if ecosystem is CORE else str(ecosystem.folder / "tests")
-    session.run("pytest", "-q", "-n", "auto", "--maxprocesses=4", "-o", f"testpaths={folder}", *session.posargs)
+    session.run(
+        "pytest",
+        "-q",
+        "-n",
+        "auto",
+        "--maxprocesses=4",
+        "--dist=worksteal",
+        "-o",
+        f"testpaths={folder}",
+        *session.posargs,
+    )
 
 
 @nox.session(python=PYTHON, default=False)

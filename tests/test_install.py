@@ -14,7 +14,9 @@ UV = [sys.executable, "-m", "uv", "--quiet"]
 def test_a_git_install_runs_and_reports(root):
     subprocess.run([*UV, "venv", "--python", sys.executable, "env"], check=True)
     lock = root / "shared/requirements.lock"
-    subprocess.run([*UV, "pip", "install", "--python", "env", "-c", lock, f"git+{root.as_uri()}"], check=True)
+    subprocess.run(
+        [*UV, "pip", "install", "--python", "env/bin/python", "-c", lock, f"git+{root.as_uri()}"], check=True
+    )
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     for arguments in (["run", "gram", "--set", "rows=8"], ["report"]):
         subprocess.run(["env/bin/kernelmark", *arguments], check=True, env=environment)

@@ -160,7 +160,7 @@ def test_costs_of_the_published_cases():
     assert token.bytes() == pytest.approx(75.5e6, rel=0.002)
     assert Gram(rows=8192, cols=8192).flops() == 8192**2 * 8193
     assert NewtonSchulz(rows=8192, cols=8192).flops() == 18 * 8192**3
-    assert NewtonSchulz(rows=8192, cols=32768).flops() == 38 * 8192**3
+    assert NewtonSchulz(rows=8192, cols=32768).flops() == 36 * 8192**3
 
 
 @pytest.mark.parametrize("workload", WORKLOADS.values())

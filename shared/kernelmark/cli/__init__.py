@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from io import TextIOWrapper
 
 import typer
 
@@ -31,6 +32,8 @@ app.command("list")(inspecting.list_all)
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as a cancelled CI job sends
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="kernelmark")
     except UsageError as error:

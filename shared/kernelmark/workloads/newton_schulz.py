@@ -136,7 +136,7 @@ class NewtonSchulz(matrix.MatrixCase):
         pairs, single = divmod(self.steps, 2)
         paired = (pairs + single) * 3 * n + (4 * pairs + single) * m
         groups = 1 + self.steps // 3  # the Gram schedule restarts after two steps, then after every three
-        gram = groups * 3 * n + (4 * self.steps - 3 * groups) * m
+        gram = groups * 3 * n + (4 * self.steps - 4 * groups + (self.steps == 1 or self.steps % 3 == 0)) * m
         return prod(self.lead) * m * m * min(paired, gram)
 
     def bytes(self) -> int:
