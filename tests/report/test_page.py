@@ -41,7 +41,7 @@ def check_offline_in_a_browser(out):
         timings = page.locator("#timings tbody tr:visible")
         expect(timings).to_have_count(12)
         page.locator("#timings button").click()
-        expect(timings).to_have_count(23)
+        expect(timings).to_have_count(22)
         page.select_option("[name=device]", label=DEVICE)
         expect(timings).to_have_count(17)
         page.select_option("[name=workload]", label="attention")
@@ -50,7 +50,7 @@ def check_offline_in_a_browser(out):
         expect(page.locator("#timings .unmatched")).to_be_visible()
         page.select_option("[name=device]", "")
         page.select_option("[name=dtype]", label="float16")
-        expect(timings).to_have_count(6)
+        expect(timings).to_have_count(5)
         expect(page.locator("#chart-sweeps-1")).to_be_visible()
         assert events == [(out / "index.html").as_uri()]
 
@@ -76,6 +76,10 @@ def check_files(out):
         assert chart["title"] in drawing.itertext()
         assert (out / chart["png"]).read_bytes().startswith(b"\x89PNG")
     assert set(NAMES) <= {*ElementTree.parse(out / "charts/history-1.svg").getroot().itertext()}
+    lines = [
+        node.get("d") for node in ElementTree.parse(out / "charts/sweeps-1.svg").iter() if node.get("stroke-dasharray")
+    ]
+    assert sorted(line.count("M") for line in lines) == [1, 2]  # the line of `a|b` breaks where it ran out of memory
     with (out / "charts/history-1.csv").open(newline="") as file:
         assert {row["kernel"] for row in csv.DictReader(file)} == set(NAMES)
 
@@ -91,8 +95,11 @@ def test_every_format_holds_every_chart_and_keeps_names_as_text(row, store, tmp_
     rows += [row("bell\a\n", status="error", message="<script>alert(1)</script>\0", run=3, **GPU)]
     rows += [row(NAMES[0], 1e5 * n, run=4, stage="trial", config={OPTION: NAMES[n]}, **GPU) for n in (1, 2)]
     rows += [row(NAMES[0], 1e5, run=4, stage="final", config={OPTION: NAMES[1]}, flags=["winner"], **GPU)]
-    shapes = [{"q_len": n, "kv_len": n, "dtype": "float16"} for n in (16, 32, 64)]
-    rows += [row(k, 1e3, run=5, workload="attention", case=c, suite="sparse-prompt") for k in NAMES[:2] for c in shapes]
+    shapes = [{"q_len": n, "kv_len": n, "capacity": 64, "dtype": "float16"} for n in (16, 32, 64)]
+    sweep = {"run": 5, "workload": "attention", "suite": "sparse-prompt"}
+    rows += [row(NAMES[0], 1e3, case=case, **sweep) for case in shapes]
+    rows += [row("a|b", 2e3, case=case, **sweep) for case in shapes[::2]]
+    rows += [row("a|b", status="oom", case=shapes[1], **sweep)]
     report = compose([store("runs", rows)], None, ["<script>"], 8)
     for charts in report.charts.values():
         for chart in charts.values():

@@ -24,7 +24,7 @@ class Tile(NamedTuple):
 
 def headline(report: Report) -> list[Tile]:
     sizes = {table.name: len(table.data) for table in report.tables}
-    wrong, slower = sizes["wrong"], sizes["slower"]
+    wrong, slower, timings = sizes["wrong"], sizes["slower"], sizes.get("timings", 0)
     compared = next(topic.counts["compared"] for topic in report.findings if topic.name == "slower")
     missing = sum(notice.kind == "missing" for notice in report.notices)
     return [
@@ -32,7 +32,9 @@ def headline(report: Report) -> list[Tile]:
         Tile(f"{slower:,}", f"slower, of {compared:,} compared", "slower", "bad" if slower else "good")
         if compared
         else Tile(MISSING, "slower: nothing to compare", "slower"),
-        Tile(f"{sizes.get('timings', 0):,}", f"timings of {count(report.summary['timed_cases'], 'case')}", "fastest"),
+        Tile(
+            f"{timings:,}", f"timing{'s' * (timings != 1)} of {count(report.summary['timed_cases'], 'case')}", "fastest"
+        ),
         *[Tile(f"{missing}", f"platform{'s' * (missing > 1)} missing", "notices", "bad")] * bool(missing),
     ]
 

@@ -127,12 +127,12 @@ def _heat_maps(rows: pl.DataFrame) -> Iterator[Chart]:
 
 
 def _finalist_cells(row: Record) -> dict[str, Cell]:
+    kernel = wording.joined([row["kernel"], row["backend"]])
     roles = ", ".join(flag for flag in _ROLES if flag in row["flags"])
     return {
         "case": wording.case_cell(row),
         "device": wording.device_cell(row),
-        "kernel": Cell(row["kernel"], row["backend"], "code"),
-        "configuration": Cell(wording.spaced(options(row["config"])), style="code"),
+        "configuration": Cell(wording.spaced(options(row["config"])) or "none", kernel, "code"),
         "result": Cell(roles, style="good" if "winner" in roles else "idle")
         if row["status"] in ("ok", "checked")
         else wording.status_cell(row["status"], roles),
