@@ -82,7 +82,7 @@ def device_session(name: str, ecosystem: Ecosystem) -> None:
             session.run("python", "-m", "kernelmark_tpu.lower")
 
     run.__doc__ = f"Check and time the {ecosystem.backend} kernels. Options or a subcommand follow `--`."
-    nox.session(run, name=name, python=PYTHON, default=ecosystem.present)
+    nox.session(name=name, python=PYTHON, default=ecosystem.present)(run)
 
 
 for name, ecosystem in ECOSYSTEMS.items():

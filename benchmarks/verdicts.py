@@ -105,10 +105,10 @@ def main() -> None:
     trials = parser.parse_args().trials
     subjects.calibrate()
     methods = {"Kernelmark": kernelmark, "mean of 50": mean_of_50, "pytest-benchmark, medians": pytest_benchmark}
-    for machine, setting in {"quiet": nullcontext, "busy neighbour": busy_neighbour}.items():
+    for machine in ("quiet", "busy neighbour"):
         rows = []
         for name, method in methods.items():
-            with setting():
+            with nullcontext() if machine == "quiet" else busy_neighbour():
                 same, apart = method("identical", trials), method("slower", trials)
             rows.append(
                 {
