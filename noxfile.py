@@ -125,7 +125,7 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "format", "--check")
     packages = [str(path) for source in sources for path in Path(source).glob("kernelmark_*")]
     session.run("mypy", "shared/kernelmark", *packages, "benchmarks", "noxfile.py")
-    session.run("lint-imports", env={"PYTHONPATH": os.pathsep.join(sources)})
+    session.run("lint-imports", "--no-logo", env={"PYTHONPATH": os.pathsep.join(sources)})
 
 
 @nox.session(python=PYTHON, default=False)

@@ -105,7 +105,8 @@ def test_different_devices_are_refused_with_the_reason(cli):
     )
 
 
-def test_real_pytest_benchmark_files_with_and_without_samples(cli):
+def test_real_pytest_benchmark_files_with_and_without_samples(cli, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # under which pytest-benchmark switches itself off
     Path("test_it.py").write_text("def test_sum(benchmark):\n    benchmark(sum, range(1000))\n")
     options = ["--benchmark-json=raw.json", "--benchmark-save=saved", "--benchmark-max-time=0.02"]
     subprocess.run([sys.executable, "-m", "pytest", "-q", "test_it.py", *options], check=True, capture_output=True)

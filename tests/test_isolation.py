@@ -147,6 +147,7 @@ def test_an_interrupted_run_keeps_its_cases_and_resumes(cli, kernels, how):
     eventually(lambda: all(map(ended, family)))
     before = read_results(Path("reports/runs"))
     assert [row.params["rows"] for row in before] == [8, 16]
+    assert [path.is_dir() for path in Path("reports/runs").iterdir()] == [True]
 
     for _ in range(2):
         rows = cli(*arguments, "--resume", "--format", "json").rows

@@ -108,7 +108,7 @@ jobs:
           PLATFORMS: ${{ needs.plan.outputs.platforms }}
         run: |
           mapfile -t expected < <(jq -r '.[] | "--expect=" + .name' <<< "$PLATFORMS")
-          uvx nox -s report -- reports/runs --against reports/main "${expected[@]}"
+          uvx nox -s report -- reports/runs --against reports/main --charts 150 "${expected[@]}"
           cat reports/site/report.md >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v4
         with:

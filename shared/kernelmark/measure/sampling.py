@@ -50,7 +50,7 @@ class Series:
 
 def warm_up(rig: Rig, kernel: int, least_s: float = WARM_UP_S) -> Series:
     """Run a kernel for `least_s`, and on for as long as it keeps getting faster."""
-    series, start, count, previous = Series(), rig.clock(), 1, None
+    series, start, count, previous, steady = Series(), rig.clock(), 1, None, 0.93
     while True:
         before = rig.clock()
         timings = rig.take([(kernel, series.calls)] * count)
@@ -59,11 +59,13 @@ def warm_up(rig: Rig, kernel: int, least_s: float = WARM_UP_S) -> Series:
         call_s = max((rig.clock() - before) / (series.calls * count), 1e-8)
         series.calls = max(1, ceil(rig.shortest_sample_ns / ns))
         series.cost_s = series.calls * call_s
-        spent = rig.clock() - start
-        if spent >= least_s * LONGEST_WARM_UP_S / WARM_UP_S or (spent >= least_s and previous and ns > 0.9 * previous):
-            return series
+        left = least_s - (rig.clock() - start)
+        if left <= 0:
+            if (previous and ns > steady * previous) or -left > least_s * (LONGEST_WARM_UP_S / WARM_UP_S - 1):
+                return series
+            steady = 0.98  # it was still speeding up, so now it has to level off
         previous = ns
-        count = ceil(min(least_s / 4, max(least_s - spent, least_s / 100)) / series.cost_s)
+        count = ceil((least_s / 4 if left <= 0 else min(least_s / 4, left + least_s / 100)) / series.cost_s)
 
 
 def take_rounds(rig: Rig, field: dict[int, Series], rounds: int, rng: Random) -> None:

@@ -57,10 +57,16 @@ class Journal:
             write_rows(self._parts / f"{len(self.rows):07}.parquet", rows)
         self.rows += rows
 
-    def close(self) -> None:
+    def finish(self) -> None:
         """The whole file appears before its parts go, and readers count a row once, so a kill here loses nothing."""
         if self.path:
             if self.rows:
                 write_rows(self.path, self.rows)
             shutil.rmtree(self._parts)
+
+    def close(self) -> None:
+        """A run that didn't finish stays a folder, by which a report knows it."""
+        if self.path:
+            if not self.rows:
+                shutil.rmtree(self._parts, ignore_errors=True)
             os.close(self._lock)

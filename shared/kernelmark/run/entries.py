@@ -28,6 +28,8 @@ def chosen_kernels(request: Request, catalogue: Catalogue, workload: str) -> lis
     """The kernels to run, the baseline first."""
     kernels = {k.name: k for k in catalogue.kernels if k.workload == workload}
     names = [name for name in request.kernels or kernels if name in kernels]
+    if not kernels:
+        raise UsageError(f"the {request.backend} backend has no kernel for {workload}; add your own with --load")
     if not names:
         raise UsageError(f"{workload} has no kernel named {' or '.join(request.kernels)}; it has {', '.join(kernels)}")
     first = [request.baseline] if request.baseline in kernels else [n for n in names if kernels[n].baseline]

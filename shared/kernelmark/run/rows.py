@@ -88,7 +88,7 @@ def make_row(station: Station, stamp: Stamp, task: Task, entry: Entry, outcomes:
         columns |= _times(series)
         seconds = columns["median_ns"] * 1e-9
         # A warm cache can beat the memory's bandwidth. A measured peak is itself a few percent uncertain.
-        ceilings = [(case.flops(), peak_flops), (case.bytes(), catalogue.cache == "cold" and peak_bandwidth)]
+        ceilings = [(case.fewest_flops(), peak_flops), (case.bytes(), catalogue.cache == "cold" and peak_bandwidth)]
         raised = {
             "above-peak": any(peak and work / seconds > 1.1 * peak for work, peak in ceilings),
             "drift": any(drifted(one.ns) for one in series),

@@ -108,5 +108,6 @@ def recording(programme: Programme, listener: Listener, kind: Any) -> Iterator[t
                 else f"Nothing to resume in {request.out} with these options, kernel files and versions; starting anew."
             )
         yield (journal, Stamp(run_id=journal.run_id, started=journal.started, label=request.label, commit=_commit()))
+        journal.finish()
     if journal.path and journal.rows:
         listener.note(f"Results: {journal.path}")

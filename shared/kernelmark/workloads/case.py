@@ -79,6 +79,10 @@ class Case(ABC):
         shapes = [*(tensor.shape for tensor in self.inputs(0)), self.output_shape]
         return sum(10 * prod(shape) + 8 * prod(shape[-2:]) for shape in shapes)
 
+    def fewest_flops(self) -> int:
+        """What no algorithm can do without, where that is less than `flops`."""
+        return self.flops()
+
     def tokens(self) -> int | None:
         """Where a workload's users count tokens a second, the tokens in one call."""
         return None

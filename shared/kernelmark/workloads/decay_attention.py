@@ -112,5 +112,9 @@ class DecayAttention(Case):
     def flops(self) -> int:
         return self.batch * self.heads * self.time * (self.time - 1) * (self.latent + self.embd)
 
+    def fewest_flops(self) -> int:
+        """A recurrence updates and reads a latent × embd state at each step, however long the sequence."""
+        return min(self.flops(), 4 * self.batch * self.heads * self.time * self.latent * self.embd)
+
     def bytes(self) -> int:
         return sum(tensor.nbytes for tensor in self.inputs(0)) + prod(self.output_shape) * self.item_size
