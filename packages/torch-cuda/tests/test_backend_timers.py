@@ -26,6 +26,7 @@ class Model(TorchFunctionMode):
         super().__init__()
         self.host = self.stream = self.other_stream = 0
         self.log = []
+        self.workspace = None  # cuBLAS's, which torch keeps until it is told to drop it
 
     def launch(self, ns, launch_ns=0):
         self.host += launch_ns
@@ -72,6 +73,7 @@ def gpu(monkeypatch):
     for name, stand_in in stand_ins.items():
         assert hasattr(torch.cuda, name)
         monkeypatch.setattr(torch.cuda, name, stand_in)
+    monkeypatch.setattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: setattr(model, "workspace", None))
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
     monkeypatch.setattr(torch.backends.cudnn, "version", lambda: 90000)
     monkeypatch.setattr(timers, "perf_counter_ns", lambda: model.host)
@@ -125,6 +127,18 @@ def test_a_graph_replays_and_keeps_its_inputs_alive(gpu):
     del inputs
     assert (replay(), gpu.log[-1]) == ("output", "replay")
     assert alive() is not None
+
+
+def test_no_graph_shares_its_cublas_workspace(gpu):
+    used = []
+
+    def product():
+        gpu.workspace = gpu.workspace or object()
+        used.append(gpu.workspace)
+        return gpu.workspace
+
+    captured = [timers.as_graph(product, None).result for _ in range(2)]
+    assert [used.count(workspace) for workspace in captured] == [1, 1]
 
 
 def test_a_call_that_synchronises_is_declined_before_any_capture(gpu):

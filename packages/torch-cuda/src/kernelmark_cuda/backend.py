@@ -39,7 +39,8 @@ class Cuda(Accelerator):
         self._stopwatch = Stopwatch(card.L2_cache_size if self.cache == "cold" else 0)
         self._capture_stream = torch.cuda.Stream()
         # cuBLAS keeps a workspace from its first product on. Like the stopwatch's buffer, it is no kernel's memory.
-        torch.mm(*torch.ones(2, 8, 8, device=self.torch_device))
+        if self.timer != "graph":  # there, each graph holds its own
+            torch.mm(*torch.ones(2, 8, 8, device=self.torch_device))
         self._own_bytes = torch.cuda.memory_allocated()
         libraries = {"cuda": torch.version.cuda, "cudnn": torch.backends.cudnn.version()}
         self.device = Device(

@@ -105,6 +105,13 @@ def as_graph(call: Call, stream: Any) -> Replay:
             call()
         _require_no_synchronisation(call)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=stream):
-        result = call()
+    # torch may keep one cuBLAS workspace for a stream, and free it when any graph of that stream dies. Dropping it on
+    # both sides of the capture gives this graph its own, in its private pool, which no later graph can pick up.
+    torch.cuda.synchronize()
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        with torch.cuda.graph(graph, stream=stream):
+            result = call()
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
     return Replay(graph, result, call)
