@@ -141,6 +141,17 @@ def test_a_truncated_or_foreign_file_is_named(name, content):
         read_results(Path(name))
 
 
+def test_a_folder_gives_both_kinds_of_file():
+    write_rows(Path("a.parquet"), [row()])
+    summary_file("b.json", mine=(1, 0.1, 5))
+    assert [found.case for found in read_results(Path())] == ["rows=8", "mine"]
+
+
+def test_a_drop_in_precision_is_a_difference():
+    changes = compare([row(precision="float32")], [row(500, precision="bfloat16")])
+    assert differences(changes) == [("precision", "float32", "bfloat16")]
+
+
 def test_a_newer_schema_is_refused_by_name():
     write_rows(Path("new.parquet"), [replace(row(), schema_version=2)])
     with pytest.raises(UsageError, match=r"new\.parquet.*schema version 2"):

@@ -17,6 +17,7 @@ MISBEHAVING = {
     "segfaults": ("import ctypes; ctypes.string_at(0)", "crashed", "SIGSEGV"),
     "aborts": ("os.abort()", "crashed", "SIGABRT"),
     "hangs": ("sum(range(10**15))", "timeout", "2 s"),
+    "garbles": ("raise OSError(os.fsdecode(b'\\xff'))", "error", "udcff"),
     "exits": ("sys.exit(3)", "crashed", "status 3"),
     "leaves": ("os._exit(0)", "crashed", "status 0"),
     "raises": ("raise ValueError('no\\nway')", "error", "ValueError: no way (mine.py:"),
@@ -84,6 +85,30 @@ def test_a_victim_is_retried_alone_and_not_blamed(cli, kernels):
     rows = cli("run", *SMALL, "--load", kernels(source), "--format", "json").rows
     assert [(row["status"], "alone" in row["flags"]) for row in rows] == [("ok", False), ("ok", False), ("ok", True)]
     assert rows[-1]["speedup"] is None
+
+
+def test_the_state_that_was_timed_is_checked(cli, kernels):
+    file = kernels("""
+        @kernelmark.kernel("gram")
+        def tires(case):
+            def bind(x):
+                calls = iter(range(10**9))
+                return lambda: x @ x.T if next(calls) < 3 else np.zeros((16, 16), x.dtype)
+            return kernelmark.Plan(bind=bind, copies=True)
+
+        @kernelmark.kernel("gram")
+        def never_rewinds(case):
+            out, tiles = np.empty((16, 16), np.float32), []
+            def run(x):
+                if not tiles:
+                    tiles.append(np.matmul(x, x.T, out=out))
+                return out
+            return kernelmark.Plan(run, reset=tiles.clear)
+    """)
+    rows = cli("run", *SMALL, "--load", file, "--format", "json", status=1).rows
+    assert [(row["status"], (row["message"] or "")[:15]) for row in rows] == [("ok", "")] + [
+        ("wrong", "as it was timed")
+    ] * 2
 
 
 def test_a_cache_keyed_on_the_values_is_caught(cli, kernels):
@@ -162,6 +187,16 @@ def test_resume_never_mixes_two_versions_of_a_kernel(cli, kernels):
     cli(*arguments)
     kernels(kernel_that("mine", "return x"))
     assert "starting anew" in cli(*arguments, "--resume", status=1).stderr
+
+
+def test_resume_notices_a_change_in_a_neighbouring_module(cli, kernels):
+    kernels("FACTOR = 1", "neighbour.py")
+    file = kernels("from neighbour import FACTOR\n" + kernel_that("mine", "return FACTOR * x @ x.T"))
+    arguments = ["run", *SMALL, "--load", file, "--kernel", "mine", "--resume"]
+    cli(*arguments)
+    assert "Resuming" in cli(*arguments).stderr
+    kernels("FACTOR = 22", "neighbour.py")
+    assert "starting anew" in cli(*arguments, status=1).stderr
 
 
 def test_parallel_runs_keep_to_their_own_files():

@@ -231,6 +231,13 @@ def test_a_cache_is_checked_when_it_is_returned(problems):
     assert stale.startswith("key cache is off by")
 
 
+@pytest.mark.parametrize("scale", [1, 8, 100])
+def test_large_logits_do_not_excuse_a_wrong_answer(problems, scale):
+    case = Attention(heads=1, q_len=32, kv_len=32, head_dim=128, scale=scale, dtype="bfloat16")
+    found = problems(case, right, then(np.zeros_like), then(lambda out: (out * 1.08).astype(out.dtype)))
+    assert [bool(problem) for problem in found] == [False, True, True]
+
+
 def test_a_declared_precision_moves_the_limit(problems):
     def declaring(precision):
         return lambda case: Plan(rounding(ml_dtypes.bfloat16)(case), precision=precision)
@@ -239,10 +246,12 @@ def test_a_declared_precision_moves_the_limit(problems):
 
 
 def test_a_binding_may_copy_and_an_output_may_be_an_input(problems):
-    def copying(case):
-        return Plan(bind=lambda x: (lambda xt: lambda: xt.T @ xt)(x.T.copy()))
+    def copying(declared):
+        return lambda case: Plan(bind=lambda x: (lambda xt: lambda: xt.T @ xt)(x.T.copy()), copies=declared)
 
-    assert problems(SMALL[0], copying, timed=True) == [None]
+    declared, undeclared = problems(SMALL[0], copying(True), copying(False), timed=True)
+    assert declared is None
+    assert "Plan(copies=True)" in undeclared
     assert problems(Attention(q_len=1, kv_len=1), lambda case: lambda q, k, v: v, timed=True) == [None]
 
 

@@ -71,6 +71,13 @@ def test_a_dry_run_counts_and_runs_nothing(cli, kernels):
     assert not Path("reports").exists()
 
 
+def test_hooks_see_defaults_and_their_mistakes_are_named(cli, kernels):
+    arguments = ["tune", "--set", "rows=8", "--dry-run", "--load"]
+    file = kernels(GRID.replace('lambda b: b % 2 and "odd"', "lambda b, extra: extra or b > 0"))
+    assert "465 configurations, 30 legal" in cli(*arguments, file).stdout
+    assert "ZeroDivisionError" in cli(*arguments, kernels(GRID.replace("b % 2", "2 % b")), status=2).stderr
+
+
 def test_a_time_limit_ends_with_the_best_so_far(cli, kernels):
     rows = cli("tune", "--set", "rows=8", "--load", kernels(GRID), "--time-limit", 0.01, "--format", "json").rows
     assert [(row["stage"], "winner" in row["flags"]) for row in rows] == [("trial", False), ("final", True)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernelmark.errors import UsageError
@@ -18,6 +19,7 @@ Space = Mapping[str, Sequence[Any] | Callable[..., Iterable[Any]]]
 SetUp = TypeVar("SetUp", bound=Callable[..., Any])
 
 MAX_CONFIGS = 1_000_000
+PRECISIONS = ("float32", "tf32", "float16", "bfloat16")
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Plan:
 
     call: Callable[..., Any] | None = None  # timed; takes the inputs
     bind: Callable[..., Call] | None = None  # untimed; takes the inputs, and returns the timed call
+    copies: bool = False  # whether `bind` keeps its own copy of an input, and so can't see new values
     arrange: Callable[..., Any] | None = None  # untimed; downloaded outputs -> the workload's layout
     reset: Callable[[], None] | None = None  # untimed; restores the kernel's own state before a check
     precision: str | None = None  # tf32, float16 or bfloat16, where arithmetic is coarser than the dtype
@@ -35,11 +38,20 @@ class Plan:
     def __post_init__(self) -> None:
         if (self.call is None) == (self.bind is None):
             raise TypeError("a Plan takes either call= or bind=")
+        if self.precision not in (None, *PRECISIONS):
+            raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}")
+        if not isinstance(self.details, dict):
+            raise TypeError(f"details must be a dict, not {self.details!r}")
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(function).parameters
 
 
 def call_by_name(function: Callable[..., Any], **offered: Any) -> Any:
     """Call a function with those of the offered arguments that it names."""
-    parameters = inspect.signature(function).parameters
+    parameters = _parameters(function)
     return function(**{name: value for name, value in offered.items() if name in parameters})
 
 
@@ -58,7 +70,7 @@ class Kernel:
     @property
     def options(self) -> list[str]:
         """The names that a configuration may set."""
-        parameters = list(inspect.signature(self.set_up).parameters.values())[1:]
+        parameters = list(_parameters(self.set_up).values())[1:]
         named = [p.name for p in parameters if p.name != "backend" and p.kind is not p.VAR_KEYWORD]
         return list(dict.fromkeys([*self.space, *named]))
 
@@ -77,7 +89,7 @@ class Kernel:
 
     def complete(self, case: Any, backend: Backend, chosen: Config) -> Config:
         """Fill in what wasn't chosen: from `default`, else the set-up's own defaults, else an axis's first value."""
-        parameters = inspect.signature(self.set_up).parameters
+        parameters = _parameters(self.set_up)
         config = {n: p.default for n, p in parameters.items() if n in self.space and p.default is not p.empty}
         if self.default:
             config |= call_by_name(self.default, case=case, backend=backend)
@@ -88,8 +100,16 @@ class Kernel:
                 config[name] = next(iter(values))
         return {name: config[name] for name in self.options if name in config}
 
+    def ask(self, hook: Callable[..., Any] | None, case: Any, backend: Backend, config: Config) -> str | None:
+        """The reason that a hook gives for a configuration, if any."""
+        if hook is None:
+            return None
+        defaults = {n: p.default for n, p in _parameters(self.set_up).items() if p.default is not p.empty}
+        reason = call_by_name(hook, **defaults | config | {"case": case, "backend": backend})
+        return None if not reason else reason if isinstance(reason, str) else "the kernel gives no reason"
+
     def plan(self, case: Any, backend: Backend, config: Config) -> Plan:
-        extra = {"backend": backend} if "backend" in inspect.signature(self.set_up).parameters else {}
+        extra = {"backend": backend} if "backend" in _parameters(self.set_up) else {}
         made = self.set_up(case, **extra, **config)
         if not isinstance(made, Plan) and not callable(made):
             raise TypeError(f"{self.name}(case) must return the function to time, not {type(made).__name__}")

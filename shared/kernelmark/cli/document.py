@@ -1,19 +1,12 @@
 """What a command prints: tables, for a terminal or for a pull request."""
 
 import json
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from kernelmark.cli.options import Format
-from kernelmark.results.text import MISSING, markdown, markdown_table, printable
-
-_STYLES = {
-    **dict.fromkeys(("faster", "winner", "fixed"), "green"),
-    **dict.fromkeys(("slower", "wrong", "crashed", "timeout", "error", "missing"), "red"),
-    **dict.fromkeys(("unsupported", "oom", "inconclusive"), "yellow"),
-}
+from kernelmark.results.text import MISSING, markdown, markdown_table
 
 
 @dataclass(frozen=True)
@@ -49,29 +42,6 @@ def as_markdown(section: Section) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _show_in_terminal(sections: Iterable[Section]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    console = Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 400)
-    for section in sections:
-        if section.title:
-            console.print(printable(section.title), style="bold")
-        if section.rows:
-            table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-            numeric = section.numeric
-            for name in section.header:
-                table.add_column(Text(printable(name)), justify="right" if name in numeric else "left", overflow="fold")
-            for cells in section.cells():
-                table.add_row(*(Text(printable(cell), _STYLES.get(cell.partition(",")[0], "")) for cell in cells))
-            console.print(table)
-        for note in section.notes:
-            console.print(printable(note), soft_wrap=True)
-        console.print()
-
-
 def show(style: Format, sections: Iterable[Section], records: Iterable[dict[str, Any]]) -> None:
     """Only the one of `sections` and `records` that the format needs is read."""
     if style is Format.json:
@@ -79,4 +49,6 @@ def show(style: Format, sections: Iterable[Section], records: Iterable[dict[str,
     elif style is Format.markdown:
         print("\n\n".join(map(as_markdown, sections)))
     else:
-        _show_in_terminal(sections)
+        from kernelmark.cli.terminal_tables import show_in_terminal
+
+        show_in_terminal(sections)

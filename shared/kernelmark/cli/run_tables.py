@@ -61,7 +61,7 @@ def result_cells(row: Row, stats: bool, brief: bool = False) -> dict[str, str]:
             "memory, warm": text.size(row.memory_warm_bytes),
             "memory, end": text.size(row.memory_end_bytes),
         }
-    return cells | (statistics_cells(row) if stats else {})
+    return cells | (statistics_cells(row) if stats or not row.median_ns else {})
 
 
 def messages(rows: Iterable[Row], where: Callable[[Row], str]) -> list[str]:
@@ -84,7 +84,11 @@ def _workload_section(rows: Sequence[Row], stats: bool) -> Section:
     for same_case in grouped(rows, lambda row: row.case):
         for row in same_case:
             several = sum(other.kernel == row.kernel for other in same_case) > 1
-            name = text.kernel_label(row.kernel, row.config) if several or "tuned" in row.flags else row.kernel
+            name = (
+                text.kernel_label(row.kernel, row.config)
+                if several or {"tuned", "pinned"} & {*row.flags}
+                else row.kernel
+            )
             case = own[row.case] if row is same_case[0] and len(own) > 1 else ""
             stage = "" if row.stage == "run" else row.stage
             lines.append({"case": case, "kernel": name, "stage": stage} | result_cells(row, stats))

@@ -141,8 +141,8 @@ def compare(before: Sequence[Row], after: Sequence[Row], threshold: float | None
 
 
 def _facts(row: Row) -> dict[str, Any]:
-    variables = {f"${name}": value for name, value in row.details.get("environment", {}).items()}
-    names = ("device", "driver", "threads", "platform", "commit", "label")
+    variables = {f"${name}": value for name, value in row.details.get("ab_environment", {}).items()}
+    names = ("device", "precision", "driver", "threads", "platform", "commit", "label")
     return {**row.versions, **{name: getattr(row, name) for name in names}, **variables}
 
 

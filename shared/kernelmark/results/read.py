@@ -10,7 +10,7 @@ from kernelmark.results.store import result_files, unique
 
 
 def read_results(path: Path) -> list[Row]:
-    files = result_files(path) or sorted(path.rglob("*.json"))
+    files = [*result_files(path), *sorted(path.rglob("*.json"))]
     rows = unique(row for file in files for row in (read_rows if file.suffix == ".parquet" else read_json)(file))
     if not rows:
         raise UsageError(f"{path} holds no results")

@@ -16,6 +16,7 @@ FLAGS = {
     "throttled": "the device lowered its clocks",
     "alone": "timed apart from the other kernels, so not compared with them",
     "tuned": "the configuration is a saved winner",
+    "pinned": "the configuration was set with --config",
     "known-fault": "a documented fault, expected to be wrong",
     "winner": "the tuner's verified choice",
     "default": "the configuration that the tuner had to beat",
@@ -104,6 +105,8 @@ class Row:
         require_known_version(record["schema_version"])
         columns = {f.name: record[f.name] for f in fields(cls) if f.name in record}
         columns["started"] = datetime.fromisoformat(str(columns["started"]))
+        if columns.get("status") == "ok" and not (columns.get("samples_ns") and columns.get("process_samples")):
+            raise ValueError("a timed row has no samples")
         return cls(**columns)
 
     def by_process(self) -> list[list[float]]:

@@ -10,7 +10,9 @@ from kernelmark.results.row import Row
 
 def statistics(row: Row) -> dict[str, Any] | None:
     """An imported row brings its own."""
-    return row.details.get("statistics") or (summary(row.samples_ns, row.calls_per_sample) if row.samples_ns else None)
+    if row.backend == "pytest":
+        return row.details["statistics"]
+    return summary(row.samples_ns, row.calls_per_sample) if row.samples_ns else None
 
 
 def summary(samples_ns: Sequence[float], calls_per_sample: int | None) -> dict[str, Any]:

@@ -152,7 +152,7 @@ def _case(stations: Sequence[Station], task: Task, stamp: Stamp, threshold: floa
         variables = {name: anonymous(value) for name, value in side.station.interpreter.environment.items()}
         for slot, entry in enumerate(side.entries):
             row = make_row(side.station, stamp, task, entry, [outcomes[slot] for outcomes in side.outcomes])
-            row = replace(row, stage=side.name, details=row.details | {"environment": variables})
+            row = replace(row, stage=side.name, details=row.details | {"ab_environment": variables})
             paired = side.name == "after" and slot in speedups
             rows.append(with_speedup(row, "before", speedups[slot], threshold) if paired else row)
     return rows
@@ -182,6 +182,9 @@ def ab(
         sides = [f"{c.device.name} ({c.device.kind}, {c.timer} timer, {c.cache} cache)" for c in (first, second)]
         if sides[0] != sides[1]:
             raise UsageError(f"the sides can't be compared: {sides[0]} before, {sides[1]} after")
+        for name in request.kernels:
+            if name not in {kernel.name for kernel in second.kernels}:
+                raise UsageError(f"the kernel {name} exists before, but not after")
         kind = ["ab", vars(before), vars(after), second.device.versions, threshold]
         with recording(programme, listener, kind) as (journal, stamp):
             finished = {(row.workload, row.case) for row in journal.rows}

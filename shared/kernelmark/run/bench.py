@@ -9,7 +9,6 @@ from time import perf_counter_ns
 from typing import Any
 
 from kernelmark.backend import Array, Backend, Call, Job, Timing
-from kernelmark.errors import Unsupported
 from kernelmark.measure.parity import Output, Parity, judge
 from kernelmark.registry import Config, Kernel, Plan
 from kernelmark.run.buffers import Buffers, Draw
@@ -63,7 +62,6 @@ class Bench:
         timed = timed and not plan.interpreted and not backend.interpreted()
         if timed and not parity.problem:
             del result  # it is NaN by now, and is what the allocator hands out next
-            buffers.fill(buffers.draw)
             parity = self._judge(slot, self._call(slot)[0])
         return asdict(parity) | {
             "timed": timed,
@@ -74,11 +72,19 @@ class Bench:
             "details": plan.details,
         }
 
+    def audit(self, slot: int) -> None:
+        """Check the very call that was timed, in the state that timing left it in."""
+        for _ in range(2):  # the second finds the first one's output poisoned
+            if problem := self._judge(slot, self._call(slot, reset=self.case.stateful)[0]).problem:
+                raise Fault("wrong", f"as it was timed, {problem}", slot)
+
     def recheck(self, slot: int, host_ns: float | None) -> None:
         """Check on values that this process has never seen, so that no memory anywhere can hold their answer."""
         result, ns = self._call_on(slot, next(_new_draws))
         if problem := self._judge(slot, result).problem:
-            raise Fault("wrong", f"on new inputs, {problem}", slot)
+            plan = self.slots[slot].plan
+            hint = "; if bind copies an input, say so with Plan(copies=True)" if plan.bind and not plan.copies else ""
+            raise Fault("wrong", f"on new inputs, {problem}{hint}", slot)
         del result
         if host_ns and self.backend.agree(ns > 2 * host_ns) and self._remembers(slot):
             raise Fault("wrong", "it remembers its output: new inputs take over twice as long as repeated ones", slot)
@@ -121,12 +127,9 @@ class Bench:
 
     def _plan(self, kernel: Kernel, config: Config) -> Plan:
         try:
-            plan = kernel.plan(self.case, self.backend, config)
+            return kernel.plan(self.case, self.backend, config)
         except MemoryError as error:
             raise Fault("oom", str(error), self.marker.read()[0], certain=True) from error
-        if plan.precision not in (None, *ROUNDOFF):
-            raise Unsupported(f"precision must be one of {', '.join(ROUNDOFF)}, not {plan.precision!r}")
-        return plan
 
     def _bound(self, slot: int) -> Call:
         if not self.buffers.arrays:
@@ -139,20 +142,20 @@ class Bench:
                 entry.call, entry.bound_to = self.backend.capture(call), arrays
         return entry.call
 
-    def _call(self, slot: int) -> tuple[Any, int]:
-        """One finished call, from a reset state, and the nanoseconds that it took with any binding."""
+    def _call(self, slot: int, reset: bool = True) -> tuple[Any, int]:
+        """One finished call, and the nanoseconds that it took with any binding."""
         start = perf_counter_ns()
-        call, reset = self._bound(slot), self.slots[slot].plan.reset
+        call, plan = self._bound(slot), self.slots[slot].plan
         with self.marker.running(slot):
-            if reset:
-                reset()
+            if reset and plan.reset:
+                plan.reset()
             result = call()
             self.backend.wait(result)
         return result, perf_counter_ns() - start
 
     def _call_on(self, slot: int, draw: int) -> tuple[Any, int]:
         self.buffers.fill(Draw(self.case, draw))
-        if self.slots[slot].plan.bind:  # a binding may hold copies of the old values
+        if self.slots[slot].plan.copies:
             self.slots[slot].unbind()
         self._bound(slot)
         return self._call(slot)
@@ -185,4 +188,6 @@ class Bench:
             with self.marker.running(slot):
                 self.backend.poison(arrays[0])
                 self.backend.wait(arrays[0])
+            if self.buffers.changed():  # the output was a view of an input
+                self.buffers.fill(self.buffers.draw)
         return parity

@@ -65,7 +65,7 @@ def entries_for(station: Station, task: Task) -> list[Entry]:
         pinned = {key: values for key, values in request.config.items() if key in kernel.options}
         found = saved_winner(station, case, kernel.name) if kernel.options and not pinned else []
         for entry in found or configure(station, case, kernel.name, list(combinations(pinned))):
-            entries[entry.key] = entry
+            entries[entry.key] = replace(entry, origin="pinned") if pinned else entry
     return list(entries.values())
 
 
@@ -76,4 +76,4 @@ def saved_winner(station: Station, case: Case, kernel: str) -> list[Entry]:
     if saved is None:
         return []
     (entry,) = configure(station, case, kernel, [saved])
-    return [] if entry.refusal or not saved.keys() <= entry.config.keys() else [replace(entry, tuned=True)]
+    return [] if entry.refusal or not saved.keys() <= entry.config.keys() else [replace(entry, origin="tuned")]

@@ -24,7 +24,7 @@ class Entry:
 
     kernel: str
     config: Config = field(default_factory=dict)
-    tuned: bool = False
+    origin: str | None = None  # `tuned` or `pinned`, where the configuration is not the default
     known_fault: str | None = None
     refusal: Fault | None = None  # settled without running it
 
@@ -120,6 +120,10 @@ class Heat:
             outcome.columns["memory_end_bytes"] = state["memory"]
 
     def recheck(self) -> None:
+        for slot in self._each_standing():
+            if self.outcomes[slot].series:
+                with self.catching():
+                    self.process.ask("audit", slot)
         for slot in self._each_standing():
             series = self.outcomes[slot].series
             with self.catching():

@@ -22,6 +22,7 @@ from kernelmark.errors import UsageError
 from kernelmark.results.text import printable
 from kernelmark.run.protocol import MARKER_SIZE, NOBODY, Fault, Marker
 
+_SIGNALS = {number.value: number.name for number in signal.Signals}
 _POLL_S = 0.05
 _HARNESS_TIMEOUT_S = 1800  # for our own steps: importing a framework, making inputs, the oracle
 _SHOWN_OUTPUT = 4096  # bytes of each worker's output that reach standard error
@@ -60,15 +61,20 @@ class Process:
             self._marker = Marker(shared.fileno())
             descriptors = (theirs.fileno(), shared.fileno())
             boot = Path(__file__).with_name("boot.py")
-            self._child = subprocess.Popen(
-                [python, "-u", boot, *map(str, descriptors), json.dumps(_packages(ecosystem))],
-                env={**os.environ, **environment, **ecosystem.environment},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=descriptors,
-                process_group=self._guard.pid,
-            )
+            try:
+                self._child = subprocess.Popen(
+                    [python, "-u", boot, *map(str, descriptors), json.dumps(_packages(ecosystem))],
+                    env={**os.environ, **environment, **ecosystem.environment},
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    pass_fds=descriptors,
+                    process_group=self._guard.pid,
+                )
+            except OSError as error:
+                self._guard.communicate()
+                self._channel.close()
+                raise UsageError(f"can't run the interpreter {python}: {error.strerror}") from error
         with suppress(OSError):  # if Linux has to kill something, let it be the worker
             Path(f"/proc/{self._child.pid}/oom_score_adj").write_text("1000")
         assert self._child.stdout
@@ -145,7 +151,7 @@ class Process:
         if code is None:
             cause = "the worker closed its channel"
         elif code < 0:
-            cause = f"the worker died of {signal.Signals(-code).name}"
+            cause = f"the worker died of {_SIGNALS.get(-code, f'signal {-code}')}"
         else:
             cause = f"the worker exited with status {code}"
         last = self._tail.decode(errors="replace").strip().rpartition("\n")[2]

@@ -5,6 +5,7 @@ import tokenize
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +43,8 @@ class Request:
     def __post_init__(self) -> None:
         for name in ("processes", "timeout", "max_memory"):
             value = getattr(self, name)
-            if value is not None and not value > 0:
-                raise UsageError(f"--{name.replace('_', '-')} must be above 0, not {value}")
+            if value is not None and not 0 < value < inf:
+                raise UsageError(f"--{name.replace('_', '-')} must be finite and above 0, not {value}")
         lists = {"workloads": self.workloads, "kernels": self.kernels, "load": self.load, **self.set, **self.config}
         for name, values in lists.items():
             if isinstance(values, str) or not isinstance(values, Sequence):

@@ -47,6 +47,7 @@ def anonymous(message: str) -> str:
     for folder, short in ((Path.cwd(), "."), (Path.home(), "~")):
         if len(folder.parts) > 1:
             message = message.replace(f"{folder}/", f"{short}/")
+    message = message.encode(errors="backslashreplace").decode()
     half = _LONGEST_MESSAGE // 2  # compilers put the cause last
     return message if len(message) <= _LONGEST_MESSAGE else f"{message[:half]} … {message[-half:]}"
 
@@ -76,7 +77,7 @@ def make_row(station: Station, stamp: Stamp, task: Task, entry: Entry, outcomes:
     fault, columns = outcome.fault, dict(outcome.columns)
     series = [] if fault else [outcome.series for outcome in outcomes if outcome.series]
     status, message = (fault.status, fault.message) if fault else ("ok" if series else "checked", None)
-    flags = {flag for outcome in outcomes for flag in outcome.flags} | ({"tuned"} if entry.tuned else set())
+    flags = {flag for outcome in outcomes for flag in outcome.flags} | ({entry.origin} if entry.origin else set())
     if status == "wrong" and entry.known_fault:
         message = f"{message}. Known fault: {entry.known_fault}"
         flags |= {"known-fault"} if task.suite == "conformance" else set()

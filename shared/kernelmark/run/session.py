@@ -86,7 +86,7 @@ def _fingerprint(programme: Programme, extra: Any) -> str:
         [request.backend, request.kernels, request.config, request.baseline, request.processes, request.label],
         request.scheduler is None
         and [device.name, device.versions, device.driver, device.threads, catalogue.timer, catalogue.cache],
-        list(request.sources.values()),
+        [*request.sources.values(), catalogue.neighbours],
         extra,
     ]
     return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:8]

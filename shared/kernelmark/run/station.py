@@ -1,6 +1,5 @@
 """A station keeps one worker at a time on a device, and sees that a fault costs only its own kernel's row."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from random import Random
@@ -40,6 +39,7 @@ class Catalogue:
     shortest_sample_ns: int
     host_memory: int
     platform: str
+    neighbours: str
     seed: int
     kernels: list[Listing]
 
@@ -60,8 +60,6 @@ class Station:
         self.winners = tuned.read_all() if winners is None else winners
         self.request, self.interpreter = request, interpreter or Interpreter()
         self.ecosystem = find_ecosystem(request.backend)
-        if not shutil.which(self.interpreter.python):
-            raise UsageError(f"{self.interpreter.python} is not a Python interpreter that can be run")
         for name, value in self.ecosystem.environment.items():
             if self.interpreter.environment.get(name, value) != value:
                 raise UsageError(f"the {request.backend} backend always runs with {name}={value}")

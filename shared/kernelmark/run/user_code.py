@@ -1,5 +1,6 @@
 """Run the user's kernel files, and say where their exceptions came from."""
 
+import hashlib
 import linecache
 import sys
 import traceback
@@ -23,6 +24,24 @@ def load(path: str, source: str) -> None:
         exec(compile(source, path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         raise UsageError(f"can't load {Path(path).name}: {describe(error)}") from error
+
+
+def neighbours_digest() -> str:
+    """Of the modules that the kernel files have imported from their own folders."""
+    folders = {Path(path).parent for path in _loaded}
+    files = (
+        {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+        if folders
+        else {}
+    )
+    digest = hashlib.sha256()
+    for name, file in sorted(files.items()):
+        # A module's name gives the folder that it was found in. That leaves out an environment kept beside the file.
+        if isinstance(file, str) and file not in _loaded and Path(file).is_file():
+            depth = name.count(".") + (Path(file).stem == "__init__")
+            if folders & {*Path(file).parents[depth : depth + 1]}:
+                digest.update(Path(file).read_bytes())
+    return digest.hexdigest()
 
 
 def describe(error: BaseException) -> str:

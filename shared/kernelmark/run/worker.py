@@ -9,7 +9,6 @@ import platform
 import secrets
 import socket
 import sys
-from collections.abc import Callable
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
@@ -22,7 +21,7 @@ import numpy as np
 from kernelmark import __version__
 from kernelmark.backend import Backend, Ecosystem, Settings
 from kernelmark.errors import Unsupported, UsageError, unknown
-from kernelmark.registry import KERNELS, Config, Kernel, call_by_name
+from kernelmark.registry import KERNELS, Config, Kernel
 from kernelmark.run import user_code
 from kernelmark.run.bench import Bench
 from kernelmark.run.protocol import NOBODY, Fault, Marker
@@ -56,6 +55,7 @@ class Server:
             "shortest_sample_ns": self.backend.shortest_sample_ns,
             "host_memory": self.backend.agree(host_memory),
             "platform": f"{platform.system()} {platform.machine()}",
+            "neighbours": user_code.neighbours_digest(),
             "seed": self.backend.agree(secrets.randbits(32)),
             "kernels": [
                 {
@@ -88,16 +88,15 @@ class Server:
     def _find(self, workload: str, params: dict[str, Any], name: str) -> tuple[Case, Kernel]:
         return self.workloads[workload].create(params), KERNELS[self.ecosystem.name, workload, name]
 
-    def _ask(self, hook: Callable[..., str | None] | None, case: Case, config: Config) -> str | None:
-        return hook and call_by_name(hook, case=case, backend=self.backend, **config)
-
     def configure(self, workload: str, params: dict[str, Any], name: str, chosen: list[Config]) -> list[Any]:
         """For each partial configuration: the whole of it, why it is illegal, and any known fault."""
         case, kernel = self._find(workload, params, name)
         with self.marker.running(0):
             configs = _portable([kernel.complete(case, self.backend, config) for config in chosen])
-            reasons = [(config, self._ask(kernel.illegal, case, config)) for config in configs]
-            return [(c, why, None if why else self._ask(kernel.known_fault, case, c)) for c, why in reasons]
+            reasons = [(config, kernel.ask(kernel.illegal, case, self.backend, config)) for config in configs]
+            return [
+                (c, why, None if why else kernel.ask(kernel.known_fault, case, self.backend, c)) for c, why in reasons
+            ]
 
     def space(self, workload: str, params: dict[str, Any], name: str, pinned: dict[str, list[Any]]) -> list[Config]:
         case, kernel = self._find(workload, params, name)

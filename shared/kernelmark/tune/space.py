@@ -54,6 +54,9 @@ def space_of(station: Station, task: Task, request: Request) -> Space:
     except Fault as fault:
         raise UsageError(f"can't list the space of {kernel}: {fault.message}") from fault
     entries = {entry.key: entry for entry in configure(station, case, kernel, configs)}
+    for entry in entries.values():
+        if entry.refusal and entry.refusal.status != "unsupported":
+            raise UsageError(f"can't tell which configurations of {kernel} are legal: {entry.refusal.message}")
     return Space(task, list(entries.values()), *configure(station, case, kernel, [{}]))
 
 

@@ -91,7 +91,7 @@ class Sweep:
         site, task, default = self.programme.site, self.space.task, self.space.default
         saved = call(site, lambda station: saved_winner(station, task.case, default.kernel))
         ranked = sorted((row for row in self.trials.values() if row.median_ns), key=lambda row: row.median_ns or inf)
-        holders = {e.key: replace(e, tuned=False) for e in [default, *saved] if self._may_stand(e)}
+        holders = {e.key: replace(e, origin=None) for e in [default, *saved] if self._may_stand(e)}
         challengers = (Entry(row.kernel, row.config) for row in ranked if _key(row) not in holders)
         rows: dict[str, Row] = {}
         while (field := list(islice(challengers, FINALISTS))) or (holders and not rows):

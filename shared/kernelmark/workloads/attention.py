@@ -22,6 +22,7 @@ from kernelmark.workloads.tensor import Fill, Tensor, normal
 
 _WINDOW, _SPARSE = ("mask", "window"), ("mask", "block-sparse")
 _NEGATIVE_LOGIT = 20.0
+_LOOSEST_LIMIT = 0.06  # past this an answer is wrong, whatever rounding caused it
 
 
 def _ending_in(last: float, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
@@ -138,7 +139,7 @@ class Attention(Case):
     def limit(self, precision: str) -> float:
         # A weight's relative error is its logit's absolute error, which grows with the logit.
         size = self.scale * sqrt(self.head_dim) + (_NEGATIVE_LOGIT / 3 if self.logits == "negative" else 0)
-        return error_limit(precision, roundings=3 * max(1, size), terms=self.kv_len)
+        return min(error_limit(precision, roundings=3 * max(1, size), terms=self.kv_len), _LOOSEST_LIMIT)
 
     def flops(self) -> int:
         """Visible pairs only."""

@@ -22,6 +22,7 @@ class Case(ABC):
 
     workload: ClassVar[str]
     suites: ClassVar[Mapping[str, Sequence[Params]]]
+    stateful: ClassVar[bool] = False  # whether a call changes the next one's answer, as training does
 
     dtype: DType = parameter("float32", "of the inputs and the output", always=True)
     seed: int = parameter(0, "of the inputs", least=0)

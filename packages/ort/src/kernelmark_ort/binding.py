@@ -72,7 +72,7 @@ def plan(
             binding.bind_ortvalue_output(name, array)
         return Bound(session, binding, backend.run_options, inputs, outputs)
 
-    return Plan(bind=bind, arrange=arrange, details={"nodes": len(model.graph.node)})
+    return Plan(bind=bind, copies=stage is not None, arrange=arrange, details={"nodes": len(model.graph.node)})
 
 
 def _laid_out(case: Case, arrays: Sequence[Array], empty: Callable[..., Array]) -> tuple[list[Array], list[Array]]:

@@ -100,4 +100,4 @@ def onnx_runtime(case: DecayAttention, backend: WebGPU) -> Plan:
 
         return call
 
-    return Plan(bind=bind, details={name: version(name) for name in (PEER, "onnxruntime")})
+    return Plan(bind=bind, copies=True, details={name: version(name) for name in (PEER, "onnxruntime")})

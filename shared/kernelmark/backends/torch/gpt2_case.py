@@ -28,6 +28,7 @@ class Gpt2Step(Case):
     """tokens → the loss and gradients of one GPT-2 training step, which also updates the weights"""
 
     workload = "gpt2-step"
+    stateful = True
     suites: ClassVar[dict[str, list[Params]]] = {
         "quick": [{}],
         "sdpa": [{"batch": 4, "sequence": 512, "layers": 12, "heads": 12, "width": 768, "vocab": 50257}],
