@@ -314,6 +314,11 @@ def test_another_summation_order_passes_on_200_seeds(problems, case):
     assert {seed: problem for seed, problem in found.items() if problem} == {}
 
 
+def test_tuned_decoding_reads_long_runs_in_place(problems):
+    case = Attention(heads=8, kv_heads=2, q_len=2, kv_len=3000, head_dim=8, mask="block-sparse", local_blocks=2)
+    assert problems(case, lambda case: kernels.tuned_attention(case, 128)) == [None]
+
+
 sizes = st.integers(1, 70)
 
 

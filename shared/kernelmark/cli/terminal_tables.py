@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -16,7 +16,7 @@ _STYLES = {
     **dict.fromkeys(("unsupported", "oom", "inconclusive"), "yellow"),
 }
 _NAMES = ("case", "kernel", "stage", "side")  # repeated where a table goes on
-_GAP, _NARROWEST_CASE = 2, 24
+_GAP, _NARROWEST_CASE = 2, 12
 
 Column = list[str]  # the heading, then the cells
 

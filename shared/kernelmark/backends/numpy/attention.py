@@ -5,8 +5,8 @@ that the timed call multiplies only the first and masks only the second. A tile'
 """
 
 from collections.abc import Iterator
-from functools import cache
-from itertools import product
+from functools import cache, reduce
+from itertools import accumulate, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -21,24 +21,29 @@ _LOGITS_AT_ONCE = 2**18
 class Keys(NamedTuple):
     """What one tile of queries sees."""
 
-    taken: slice | Array
-    hidden: list[tuple[slice, Array]]  # runs of the taken keys, each with its mask
+    parts: list[slice | Array]  # runs that are read in place, or indices that are gathered
+    hidden: list[tuple[slice, Array]]  # runs among those keys, each with its mask
+
+
+def _runs(indices: Array, gap: int) -> list[slice]:
+    pieces = np.split(indices, np.flatnonzero(np.diff(indices) > gap) + 1)
+    return [slice(piece[0], piece[-1] + 1) for piece in pieces if len(piece)]
 
 
 def _keys(case: Attention, heads: range, queries: range, length: int) -> Keys | None:
     if case.mask == "full":
-        return Keys(slice(length), [])
+        return Keys([slice(0, length)], [])
     head, query = np.array(heads, np.int32)[:, None, None], np.array(queries, np.int32)[:, None]
     seen = case.visible(head, query, np.arange(length, dtype=np.int32), length)
     flat = seen.reshape(-1, length)
     taken = np.flatnonzero(flat.any(0))
     if not len(taken):
         return None
-    partial = np.flatnonzero(~flat.all(0)[taken])
-    runs = np.split(partial, np.flatnonzero(np.diff(partial) > 256) + 1) if len(partial) else []
-    hidden = [(columns := slice(run[0], run[-1] + 1), ~seen[..., taken[columns]]) for run in runs]
-    unbroken = taken[-1] - taken[0] + 1 == len(taken)
-    return Keys(slice(taken[0], taken[-1] + 1) if unbroken else taken, hidden)
+    hidden = [(run, ~seen[..., taken[run]]) for run in _runs(np.flatnonzero(~flat.all(0)[taken]), gap=256)]
+    runs = _runs(taken, gap=1)
+    # A copy of the keys pays only where many queries will read it, or the runs are very short.
+    in_place = len(runs) == 1 or (len(flat) <= 32 and len(taken) >= 32 * len(runs))
+    return Keys([*runs] if in_place else [taken], hidden)
 
 
 def _tiles(case: Attention, tile: int) -> Iterator[tuple[tuple[slice, ...], Keys | None]]:
@@ -63,15 +68,18 @@ def _tiles(case: Attention, tile: int) -> Iterator[tuple[tuple[slice, ...], Keys
 
 
 def _attend(q: Array, k: Array, v: Array, keys: Keys, out: Array) -> None:
-    k, v = (x[:, :, keys.taken] if isinstance(keys.taken, slice) else x.take(keys.taken, 2) for x in (k, v))
-    flat = q.reshape(*q.shape[:2], -1, q.shape[-1]) @ k.mT
+    ks, vs = ([x[:, :, p] if isinstance(p, slice) else x.take(p, 2) for p in keys.parts] for x in (k, v))
+    queries = q.reshape(*q.shape[:2], -1, q.shape[-1])
+    flat = queries @ ks[0].mT if len(ks) == 1 else np.concatenate([queries @ part.mT for part in ks], -1)
     logits = flat.reshape(*q.shape[:-1], -1)
     for columns, mask in keys.hidden:
         np.copyto(logits[..., columns], -np.inf, where=mask)
     flat -= flat.max(-1, keepdims=True, initial=-1e38)
     np.exp(flat, out=flat)
     total = np.maximum(logits @ np.ones(logits.shape[-1], np.float32), 1)  # below 1 only where no key is visible
-    np.divide((flat @ v).reshape(out.shape), total[..., None], out=out)
+    edges = pairwise(accumulate((part.shape[2] for part in vs), initial=0))
+    mixed = reduce(np.add, (flat[..., start:stop] @ part for (start, stop), part in zip(edges, vs, strict=True)))
+    np.divide(mixed.reshape(out.shape), total[..., None], out=out)
 
 
 def attention(case: Attention, framework: plain.Framework, tile: int) -> plain.Function:
