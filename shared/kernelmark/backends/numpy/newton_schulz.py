@@ -8,6 +8,7 @@ from kernelmark.backend import Array
 from kernelmark.workloads import NewtonSchulz
 from kernelmark.workloads.newton_schulz import EPSILON
 
+_CACHED = 1024  # up to this size, a scaled copy of a factor is cheaper than a pass over the product
 _MIRROR_TILE = 128  # a transposed copy of this size stays in the cache
 
 
@@ -17,6 +18,13 @@ def _finish(out: Array, alpha: float, plus: Terms) -> Array:
     for coefficient, matrix in plus:
         out += coefficient * matrix
     return out
+
+
+def _absorb(factor: Array, alpha: float, other: Array, plus: Terms) -> tuple[Array, Terms]:
+    """Move alpha, and any multiple of the other factor, into a square factor, where the product applies them free."""
+    factor = alpha * factor
+    np.einsum("...ii->...i", factor)[...] += sum(coefficient for coefficient, matrix in plus if matrix is other)
+    return factor, [(coefficient, matrix) for coefficient, matrix in plus if matrix is not other]
 
 
 class Panels:
@@ -30,6 +38,8 @@ class Panels:
         n = a.shape[-2]
         if a is b and a.shape[-1] > n:  # BLAS has this product itself; NumPy's slow mirroring matters only if square
             return _finish(a @ a.mT, alpha, plus)
+        if n <= _CACHED and any(matrix is a for _, matrix in plus):
+            (b, plus), alpha = _absorb(b, alpha, a, plus), 1
         out = np.empty((*a.shape[:-1], n), a.dtype)
         for start in range(0, n, self.panel):
             stop = min(start + self.panel, n)
@@ -44,10 +54,8 @@ class Panels:
         return out
 
     def general(self, a: Array, b: Array, alpha: float = 1.0, plus: Terms = ()) -> Array:
-        factor = alpha * a
-        # A multiple of b costs nothing once it stands on the small factor's diagonal.
-        np.einsum("...ii->...i", factor)[...] += sum(coefficient for coefficient, matrix in plus if matrix is b)
-        return _finish(factor @ b, 1, [(coefficient, matrix) for coefficient, matrix in plus if matrix is not b])
+        a, plus = _absorb(a, alpha, b, plus)
+        return _finish(a @ b, 1, plus)
 
 
 def newton_schulz(case: NewtonSchulz, panel: int) -> Function:
