@@ -77,7 +77,8 @@ def device_session(name: str, ecosystem: Ecosystem) -> None:
         arguments = session.posargs
         if not arguments or arguments[0] not in ("run", "ab", "tune", "list", "doctor", "compare", "show", "report"):
             arguments = ["run", *arguments]
-        session.run("kernelmark", *arguments, env={"KERNELMARK_BACKEND": ecosystem.backend})
+        # nox would merge standard error into standard output, which `--format json` must have to itself.
+        session.run("kernelmark", *arguments, env={"KERNELMARK_BACKEND": ecosystem.backend}, stderr=None)
         if name == "tpu" and not HAS_TPU and not session.posargs:
             session.run("python", "-m", "kernelmark_tpu.lower")
 

@@ -8,6 +8,7 @@ from benchmarks.figures import publish
 from kernelmark.results import text
 
 CASES: list[tuple[str, dict[str, Any], str]] = [
+    ("gram", {"rows": 2048, "cols": 512}, ""),
     ("newton-schulz", {"rows": 2048, "cols": 2048}, "1.15×"),
     ("newton-schulz", {"rows": 512, "cols": 2048}, "1.4×"),
     ("attention", {"heads": 8, "q_len": 4096, "kv_len": 4096, "head_dim": 128, "mask": "block-sparse"}, "4×"),

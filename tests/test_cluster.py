@@ -33,7 +33,7 @@ def test_a_sweep_survives_the_loss_of_a_worker(isolated, kernels, tmp_path):
             return lambda x: time.sleep(ms / 1000) or x @ x.T
     """)
     tune = ["tune", "--set", "rows=1", "--load", file, "--exhaustive", "--out", "tuning"]
-    run = ["run", "--set", "rows=1,2,3,4,5", "--load", file]
+    run = ["run", "--set", "rows=1,2,3,4,5", "--kernel", "mine", "--baseline", "plain", "--load", file]
     done = isolated(Path(__file__).with_name("loopback_cluster.py"), json.dumps([tune, run]))
     assert done.returncode == 0, done.stderr[-4000:]
     assert Path("survivors").read_text() == "1"

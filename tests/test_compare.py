@@ -183,7 +183,7 @@ def test_ab_finds_a_change_in_an_interpreter_that_has_only_numpy(cli, kernels):
 
 def test_ab_shows_a_kernel_that_the_change_broke(cli, kernels):
     arguments = ["--set", "rows=8", "--load", kernels(SIDES), "--processes", 2, "--after-env", "FAULT=1"]
-    plain, mine = cli("ab", *arguments, "--format", "json", status=1).rows
+    plain, _, mine = cli("ab", *arguments, "--format", "json", status=1).rows
     assert (plain["method"], mine["verdict"], mine["before"]["status"]) == ("2 pairs of processes", "crashed", "ok")
 
 

@@ -1,7 +1,7 @@
 def test_own_kernels(cli, root):
     rows = cli("run", "--load", root / "examples/my_kernel.py", "--suite", "conformance", "--format", "json").rows
     declined = {(row["kernel"], row["params"]["batch"] is not None) for row in rows if row["status"] != "checked"}
-    assert {row["kernel"] for row in rows} == {"plain", "general", "tiled"}
+    assert {row["kernel"] for row in rows} == {"plain", "tuned", "general", "tiled"}
     assert declined == {("tiled", True)}
 
 

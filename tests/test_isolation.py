@@ -65,7 +65,7 @@ def test_each_fault_costs_only_its_own_row(cli, kernels):
 def test_a_kernel_that_keeps_allocating_is_stopped(cli, kernels):
     file = kernels(kernel_that("hoards", "[np.ones(2**22) for _ in range(100)]; time.sleep(9)"))
     rows = cli("run", *SMALL, "--load", file, "--max-memory", 0.4, "--format", "json").rows
-    assert [row["status"] for row in rows] == ["ok", "oom"]
+    assert [row["status"] for row in rows] == ["ok", "ok", "oom"]
 
 
 def test_faults_that_come_late_are_charged_to_the_right_kernel(cli, kernels):
@@ -76,14 +76,14 @@ def test_faults_that_come_late_are_charged_to_the_right_kernel(cli, kernels):
         kernel_that("sound", "pass"),
     ]
     rows = cli("run", *SMALL, "--load", kernels("".join(source)), "--format", "json", status=1).rows
-    assert [row["status"] for row in rows] == ["ok", "crashed", "wrong", "wrong", "ok"]
+    assert [row["status"] for row in rows] == ["ok", "ok", "crashed", "wrong", "wrong", "ok"]
     assert rows[-1]["verdict"]
 
 
 def test_a_victim_is_retried_alone_and_not_blamed(cli, kernels):
     source = kernel_that("vandal", "sys.harmed = True") + kernel_that("victim", "hasattr(sys, 'harmed') and os.abort()")
     rows = cli("run", *SMALL, "--load", kernels(source), "--format", "json").rows
-    assert [(row["status"], "alone" in row["flags"]) for row in rows] == [("ok", False), ("ok", False), ("ok", True)]
+    assert [(row["status"], "alone" in row["flags"]) for row in rows] == [("ok", False)] * 3 + [("ok", True)]
     assert rows[-1]["speedup"] is None
 
 
@@ -106,7 +106,7 @@ def test_the_state_that_was_timed_is_checked(cli, kernels):
             return kernelmark.Plan(run, reset=tiles.clear)
     """)
     rows = cli("run", *SMALL, "--load", file, "--format", "json", status=1).rows
-    assert [(row["status"], (row["message"] or "")[:15]) for row in rows] == [("ok", "")] + [
+    assert [(row["status"], (row["message"] or "")[:15]) for row in rows] == [("ok", "")] * 2 + [
         ("wrong", "as it was timed")
     ] * 2
 

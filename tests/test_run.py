@@ -21,7 +21,7 @@ SLEEPY = """
 
 
 def test_a_run_is_stored_whole_and_compared_with_the_baseline(cli, kernels):
-    plain, sleepy = cli(
+    plain, tuned, sleepy = cli(
         "run", "--set", "rows=32", "--load", kernels(SLEEPY), "--label", "first", "--format", "json"
     ).rows
     assert (plain["kernel"], plain["speedup"], plain["verdict"]) == ("plain", 1, None)
@@ -33,7 +33,7 @@ def test_a_run_is_stored_whole_and_compared_with_the_baseline(cli, kernels):
 
     (file,) = Path("reports/runs").iterdir()
     frame = pl.read_parquet(file)
-    assert frame["samples_ns"].to_list() == [plain["samples_ns"], sleepy["samples_ns"]]
+    assert frame["samples_ns"].to_list() == [row["samples_ns"] for row in (plain, tuned, sleepy)]
     assert frame.select("schema_version", "device_kind", "timer", "cache", "label", "flops").row(0) == (
         1,
         "cpu",
@@ -42,14 +42,14 @@ def test_a_run_is_stored_whole_and_compared_with_the_baseline(cli, kernels):
         "first",
         32 * 33 * 256,
     )
-    assert cli("show", file, "--format", "json").rows == [plain, sleepy]
+    assert cli("show", file, "--format", "json").rows == [plain, tuned, sleepy]
     assert "mean ± deviation" in cli("show", file, "--stats").stdout
 
 
 def test_conformance_checks_every_shipped_kernel_without_timing(cli):
     rows = cli("run", "--suite", "conformance", "--format", "json").rows
     assert {(row["status"], row["median_ns"]) for row in rows} == {("checked", None)}
-    assert len({(row["workload"], row["kernel"]) for row in rows}) == 7
+    assert len({(row["workload"], row["kernel"]) for row in rows}) == 8
 
 
 def test_python_interface_with_pinned_configurations_and_processes(kernels):
@@ -67,7 +67,7 @@ def test_python_interface_with_pinned_configurations_and_processes(kernels):
 
 
 def test_a_case_that_cannot_fit_is_a_gap_in_a_sweep(cli):
-    rows = cli("run", "gram", "--set", "rows=8,10000000", "--format", "json").rows
+    rows = cli("run", "gram", "--set", "rows=8,10000000", "--kernel", "plain", "--format", "json").rows
     assert [(row["status"], row["median_ns"] is None) for row in rows] == [("ok", False), ("oom", True)]
 
 
@@ -111,7 +111,7 @@ def test_names_and_messages_stay_text_and_hold_no_private_path(cli, kernels):
         ("run attention --set heads=3 --set kv_heads=2", "heads=3 must be a multiple of kv_heads=2"),
         ("run atention", "did you mean 'attention'"),
         ("run gram --kernel plian", "did you mean 'plain'"),
-        ("run gram --baseline tuned", "unknown kernel 'tuned'"),
+        ("run gram --baseline eager", "unknown kernel 'eager'"),
         ("run --backend nunpy", "did you mean 'numpy'"),
         ("run gram --device cuda", "no device 'cuda'"),
         ("run gram --timer graph", "no 'graph' timer"),
@@ -161,7 +161,7 @@ def test_a_kernel_file_saved_on_windows_loads_and_lists(cli, kernels):
     path = Path(kernels(SLEEPY))
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     gram = cli("list", "--load", path, "--format", "json").rows[0]
-    assert [kernel["name"] for kernel in gram["kernels"]] == ["plain", "sleepy"]
+    assert [kernel["name"] for kernel in gram["kernels"]] == ["plain", "tuned", "sleepy"]
     assert "vert_stride" in cli("list").stdout
 
 

@@ -9,8 +9,9 @@ from kernelmark.backends.numpy.attention import attention
 from kernelmark.backends.numpy.decay_attention import decay_attention, recurrence_pays
 from kernelmark.backends.numpy.device import numpy_dtype
 from kernelmark.backends.numpy.newton_schulz import newton_schulz
+from kernelmark.backends.numpy.panels import Panels, default_panel
 from kernelmark.registry import kernel
-from kernelmark.workloads import Attention, Case, DecayAttention, NewtonSchulz
+from kernelmark.workloads import Attention, Case, DecayAttention, Gram, NewtonSchulz
 
 
 def _softmax(logits: Array) -> Array:
@@ -46,14 +47,20 @@ for workload in plain.FORMULAS:
     kernel(workload, name="plain", baseline=True)(formula)
 
 
-# `gram` has no tuned kernel: NumPy already hands x @ x.T to BLAS's symmetric product.
+_PANELS = {"panel": [64, 128, 192, 256, 384, 512]}
+
+
+@kernel("gram", name="tuned", space=_PANELS, default=lambda case: {"panel": default_panel(case.rows)})
+def tuned_gram(case: Gram, panel: int) -> Function:
+    products = Panels(panel)
+    return in_float32(case, lambda x: products.symmetric(x, x))
 
 
 @kernel(
     "newton-schulz",
     name="tuned",
-    space={"panel": [64, 128, 192, 256, 384, 512]},
-    default=lambda case: {"panel": min(64 * max(1, min(case.rows, case.cols) // 512), 256)},
+    space=_PANELS,
+    default=lambda case: {"panel": default_panel(min(case.rows, case.cols))},
 )
 def tuned_newton_schulz(case: NewtonSchulz, panel: int) -> Function:
     return in_float32(case, newton_schulz(case, panel))
