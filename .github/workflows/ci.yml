@@ -72,7 +72,7 @@ jobs:
             uvx nox -s "${pair%:*}" -- "${options[@]}" || status=1
           done
           exit "$status"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: results-${{ matrix.platform.name }}
@@ -89,7 +89,7 @@ jobs:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
       - uses: astral-sh/setup-uv@v7
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           pattern: results-*
           path: reports/runs
@@ -110,7 +110,7 @@ jobs:
           mapfile -t expected < <(jq -r '.[] | "--expect=" + .name' <<< "$PLATFORMS")
           uvx nox -s report -- reports/runs --against reports/main --charts 150 "${expected[@]}"
           cat reports/site/report.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: report
           path: reports/site
