@@ -4,6 +4,7 @@ import hashlib
 import os
 import platform
 import re
+import runpy
 import shlex
 import shutil
 from dataclasses import dataclass
@@ -20,11 +21,7 @@ PYTHON = Path(".python-version").read_text().strip()
 HAS_NVIDIA = shutil.which("nvidia-smi") is not None
 HAS_APPLE = (platform.system(), platform.machine()) == ("Darwin", "arm64")
 HAS_GPU = HAS_NVIDIA or HAS_APPLE or any(Path("/dev/dri").glob("renderD*"))
-TPU_PCI_IDS = {("0x1ae0", f"0x{device:04x}") for device in (0x27, 0x56, 0x5E, 0x62, 0x63, 0x6F, 0x76, 0x7C, 0x83)}
-HAS_TPU = any(
-    tuple((device / name).read_text().strip() for name in ("vendor", "device")) in TPU_PCI_IDS
-    for device in Path("/sys/bus/pci/devices").glob("*")
-)
+HAS_TPU: bool = runpy.run_path("packages/jax-tpu/src/kernelmark_tpu/pci.py")["has_tpu"]()
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from kernelmark.backend import Settings
 from kernelmark.errors import UsageError
 from kernelmark.workloads import Attention, DecayAttention, Gram, NewtonSchulz
 from kernelmark.workloads.tensor import Tensor
-from kernelmark_tpu import hosts
+from kernelmark_tpu import hosts, pci
 from kernelmark_tpu.device import Jax
 from kernelmark_tpu.mesh import default_shape, make_mesh
 from kernelmark_tpu.xla import xla
@@ -87,7 +87,7 @@ def test_default_meshes():
 
 
 def test_we_know_every_chip_that_jax_knows():
-    assert set(hardware_utils._TPU_PCI_DEVICE_IDS) <= set(kernelmark_tpu.TPU_CHIPS)
+    assert set(hardware_utils._TPU_PCI_DEVICE_IDS) <= set(pci.TPU_CHIPS)
 
 
 @pytest.mark.parametrize(("vendor", "device", "tpu"), [("1ae0", "006f", 1), ("1ae0", "0042", 0), ("8086", "006f", 0)])
@@ -95,7 +95,7 @@ def test_a_google_network_card_is_not_a_tpu(tmp_path, vendor, device, tpu):
     (slot := tmp_path / "0000:00:04.0").mkdir()
     (slot / "vendor").write_text(f"0x{vendor}\n")
     (slot / "device").write_text(f"0x{device}\n")
-    assert kernelmark_tpu.has_tpu(tmp_path) == tpu
+    assert pci.has_tpu(tmp_path) == tpu
 
 
 @pytest.mark.parametrize(("peers", "joins"), [("", True), ("a,b", True), ("localhost", False)])
@@ -113,4 +113,4 @@ def test_off_a_tpu_no_cluster_is_looked_for(monkeypatch):
     monkeypatch.setenv("JAX_COORDINATOR_ADDRESS", "127.0.0.1:1")
     with pytest.raises(UsageError, match="JAX_NUM_PROCESSES"):
         hosts.join(on_tpu=False)
-    assert kernelmark_tpu.has_tpu() or kernelmark_tpu.ECOSYSTEM.environment["TPU_SKIP_MDS_QUERY"] == "1"
+    assert pci.has_tpu() or kernelmark_tpu.ECOSYSTEM.environment["TPU_SKIP_MDS_QUERY"] == "1"

@@ -19,8 +19,9 @@ from kernelmark.backend import HOST_TIMER, Array, Backend, Device, Job, Settings
 from kernelmark.backends.host import cpu_name
 from kernelmark.errors import UsageError
 from kernelmark.workloads.tensor import Tensor
-from kernelmark_tpu import has_tpu, hosts, interpreter, profiler
+from kernelmark_tpu import hosts, interpreter, profiler
 from kernelmark_tpu.mesh import Split, fitted, make_mesh
+from kernelmark_tpu.pci import has_tpu
 
 VIRTUAL_DEVICES = 8
 _TPU_TIMERS = {"device": ("cold",)} | HOST_TIMER  # a TPU has no cache: each program reads its inputs from HBM
