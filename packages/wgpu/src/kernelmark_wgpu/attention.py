@@ -7,6 +7,7 @@ import numpy as np
 from kernelmark.backend import Call
 from kernelmark.registry import Config, Plan, kernel
 from kernelmark.workloads import Attention
+from kernelmark.workloads.mask_pattern import UNBOUNDED, pattern_of
 from kernelmark_wgpu import passes
 from kernelmark_wgpu.arrays import Array
 from kernelmark_wgpu.device import Dispatch, WebGPU
@@ -14,17 +15,20 @@ from kernelmark_wgpu.device import Dispatch, WebGPU
 
 def _mask(case: Attention) -> dict[str, float]:
     """The constants of mask.wgsl, and of the shaders that use it."""
+    mask = pattern_of(case)
     everything = case.q_len + case.kv_len
-    reach = {"full": (everything, everything), "window": (case.window, case.lookahead)}
-    behind, ahead = reach.get(case.mask, (everything, 0))
+
+    def bounded(reach: int) -> int:
+        return everything if reach == UNBOUNDED else min(reach, everything)
+
     return {
-        "BEHIND": min(behind, everything),
-        "AHEAD": min(ahead, everything),
-        "SPARSE": case.mask == "block-sparse",
-        "BLOCK": min(case.block_size, everything),
-        "LOCAL": min(case.local_blocks, everything // case.block_size + 1),
-        "STRIDE": case.vert_stride,
-        "LAYOUTS": case.layouts,
+        "BLOCK": bounded(mask.block),
+        "BEHIND": min(bounded(mask.behind), everything // mask.block + 1),
+        "AHEAD": bounded(mask.ahead),
+        "STRIPED": mask.stride > 0,
+        "STRIDE": max(1, mask.stride),  # WGSL refuses a remainder by zero, even in a branch that is never taken
+        "LAYOUTS": mask.layouts,
+        "SHIFT": mask.shift,
         "SCALE": float(case.scale),
         "HEADS": case.heads,
         "CAPACITY": case.kv_len,

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from kernelmark.errors import unknown
 from kernelmark.workloads import Attention, DecayAttention
+from kernelmark.workloads.mask_pattern import LONGEST
 from kernelmark.workloads.parameters import parse
 from kernelmark_cuda.attend import chunking, tiling
-from kernelmark_cuda.attend.pattern import LONGEST
 from kernelmark_cuda.attend.plans import Run, planned
 
 Options = tuple[tuple[str, Any], ...]

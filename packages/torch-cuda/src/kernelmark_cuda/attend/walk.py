@@ -6,9 +6,9 @@ A *walk* takes the tiles of the stripes first, and then those of the span. `MASK
 import triton
 import triton.language as tl
 
-from kernelmark_cuda.attend import pattern
+from kernelmark.workloads import mask_pattern
 
-UNBOUNDED = tl.constexpr(pattern.UNBOUNDED)
+UNBOUNDED = tl.constexpr(mask_pattern.UNBOUNDED)
 
 
 @triton.jit
