@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from kernelmark.algorithms import paired_steps
+from kernelmark.algorithms.schedule import Schedule
 from kernelmark.workloads.newton_schulz import A, B, C, NewtonSchulz, exactly, gain
 from kernelmark_cuda.muon import fast_newtonschulz, newton_schulz
 
@@ -38,13 +39,14 @@ def plain(g):
     return x
 
 
-@pytest.mark.parametrize("schedule", ["single", "paired", "gram"])
-def test_schedules_are_the_same_polynomial_and_never_overflow_float16(schedule):
+@pytest.mark.parametrize("pairs", [True, False])
+@pytest.mark.parametrize("name", ["single", "paired", "gram"])
+def test_schedules_are_the_same_polynomial_and_never_overflow_float16(name, pairs):
     sigma = np.concatenate([np.geomspace(1e-9, 1, 500), np.linspace(0, 1, 2000)])
     for steps in range(1, 10):
         products = Scalars()
-        factor, x = paired_steps.all_but_last_product(sigma, paired_steps.groups(schedule, steps), products)
-        np.testing.assert_allclose(factor.apply(x, products), sigma * gain(sigma**2, steps), rtol=1e-8)
+        result = Schedule(name, steps, tall=False, pairs=pairs).run(sigma, lambda x: x, products)
+        np.testing.assert_allclose(result, sigma * gain(sigma**2, steps), rtol=1e-8)
         assert np.abs(products.stored).max() * newton_schulz.SCALE < 65504 / 2
 
 
@@ -68,7 +70,8 @@ def test_scaling_holds_at_the_magnitudes_of_8192(device, monkeypatch):
 
     def error_off_the_diagonal():
         x = torch.tensor(band * newton_schulz.SCALE)[None].to(device, torch.float16)
-        factor = paired_steps.factor(x, 2, newton_schulz.ScaledProducts())
+        products = newton_schulz.ScaledProducts()
+        factor = paired_steps.two_steps(products.symmetric(x, x), products)
         return error(factor.matrix[0].double().triu(1) / newton_schulz.SCALE, np.triu(expected, 1))
 
     assert error_off_the_diagonal() < 2 * 2**-11

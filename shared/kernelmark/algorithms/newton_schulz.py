@@ -1,4 +1,4 @@
-"""Cheaper schedules for the same Newton-Schulz polynomial.
+"""The algebra of Newton-Schulz steps, in symmetric products. `schedule` puts them in order.
 
 With R = XXᵀ, a step multiplies X by aI + Z, where Z = bR + cR². Polynomials in R commute, so the product of any two
 is symmetric and costs half. Identities are carried as scalars, so that each line is one product with a linear epilogue.
@@ -49,24 +49,11 @@ def one_step(r: Array, products: Products) -> Factor:
     return Factor(A, products.symmetric(r, r, C, [(B, r)]))
 
 
-def gram_steps(x: Array, steps: int, products: Products) -> Array:
-    """Iterate on the small matrix R and a factor Q, and touch the wide X only twice. One step is the plain one."""
-    r = products.symmetric(x, x)
-    q = z = one_step(r, products)
+def gram_steps(r: Array, steps: int, products: Products) -> Factor:
+    """What several steps multiply X by. They iterate on the small matrix R, and never touch the wide X."""
+    total = latest = one_step(r, products)
     for _ in range(steps - 1):
-        r = z.advance(r, products)
-        z = one_step(r, products)
-        q = q.then(z, products)
-    return q.apply(x, products)
-
-
-def gram_groups(steps: int) -> list[int]:
-    """Steps between restarts: two, then threes. Without a restart, rounding makes R indefinite and it blows up."""
-    return [min(steps, 2), *(min(3, steps - done) for done in range(2, steps, 3))]
-
-
-def iterate(x: Array, groups: Sequence[int], products: Products) -> Array:
-    """Apply `sum(groups)` steps to a normalised x that has no more rows than columns."""
-    for steps in groups:
-        x = gram_steps(x, steps, products)
-    return x
+        r = latest.advance(r, products)
+        latest = one_step(r, products)
+        total = total.then(latest, products)
+    return total

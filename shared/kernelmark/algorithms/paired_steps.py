@@ -13,7 +13,7 @@ from typing import Protocol
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from kernelmark.algorithms.newton_schulz import Factor, Products, Terms, gram_groups, one_step
+from kernelmark.algorithms.newton_schulz import Factor, Products, Terms, one_step
 from kernelmark.backend import Array
 from kernelmark.workloads.newton_schulz import A, B, C
 
@@ -69,25 +69,9 @@ def two_steps(r: Array, products: PairedProducts) -> Factor:
     return Factor(A**2, products.symmetric(u, v, plus=list(zip(_REST, (r, s, u, v), strict=True))))
 
 
-def factor(x: Array, steps: int, products: PairedProducts) -> Factor:
-    """What one, two or three steps multiply x by. More than three need a restart from the new x."""
-    r = products.symmetric(x, x)
+def factor(r: Array, steps: int, products: PairedProducts) -> Factor:
+    """What one, two or three steps multiply X by. More than three need a restart from the new X."""
     if steps == 2:
         return two_steps(r, products)
     first = one_step(r, products)
     return first if steps == 1 else first.then(two_steps(first.advance(r, products), products), products)
-
-
-def groups(schedule: str, steps: int) -> list[int]:
-    """The steps between restarts: `single` ones, `paired` ones, or the `gram` iteration's."""
-    if schedule == "gram":
-        return gram_groups(steps)
-    size = {"single": 1, "paired": 2}[schedule]
-    return [min(size, steps - done) for done in range(0, steps, size)]
-
-
-def all_but_last_product(x: Array, sizes: Sequence[int], products: PairedProducts) -> tuple[Factor, Array]:
-    """The last group's factor, and the x to apply it to. The caller chooses where that product goes."""
-    for steps in sizes[:-1]:
-        x = factor(x, steps, products).apply(x, products)
-    return factor(x, sizes[-1], products), x

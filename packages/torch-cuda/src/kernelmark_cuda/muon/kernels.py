@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from kernelmark.algorithms.schedule import Schedule
 from kernelmark.backends.torch.device import Torch
 from kernelmark.errors import Unsupported
 from kernelmark.registry import Plan, kernel
@@ -98,12 +99,13 @@ def gram(case: Gram, backend: Torch, **config: Any) -> Plan:
 def newton_schulz(case: NewtonSchulz, backend: Torch, schedule: str, graph: bool = True, **config: Any) -> Plan:
     from kernelmark_cuda import launch
     from kernelmark_cuda.muon import replay
-    from kernelmark_cuda.muon.newton_schulz import choose_schedule, orthogonalise
+    from kernelmark_cuda.muon.newton_schulz import orthogonalise
     from kernelmark_cuda.muon.product import stack
 
     launch.admit(case)
     tile = _tile(case, backend, **config)
-    schedule = choose_schedule(case.rows, case.cols) if schedule == AUTO else schedule
+    if schedule == AUTO:
+        schedule = Schedule.choose(case.rows, case.cols, case.steps, pairs=True).name
     dtype = torch.float32 if case.dtype == "float32" else torch.float16
     graphs = replay.Graphs() if graph else None  # its own, so that they are freed with it and no budget is shared
 

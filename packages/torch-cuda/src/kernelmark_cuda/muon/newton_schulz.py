@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import torch
 
-from kernelmark.algorithms import paired_steps
 from kernelmark.algorithms.newton_schulz import Factor, Terms
+from kernelmark.algorithms.schedule import Schedule
 from kernelmark_cuda import launch
 from kernelmark_cuda.muon.normalise import normalise
 from kernelmark_cuda.muon.product import multiply, padded, times_transpose
@@ -49,11 +49,6 @@ class ScaledProducts:
         return out
 
 
-def choose_schedule(rows: int, cols: int) -> str:
-    """The Gram iteration is never dearer, but rounds more: take it where it saves something worth having."""
-    return "gram" if 2 * max(rows, cols) >= 3 * min(rows, cols) else "paired"
-
-
 def workspace(g: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """Room for X. Padding with zeros changes no other entry, and lets any shape take the aligned paths."""
     return g.new_empty(len(g), *sorted(map(padded, g.shape[1:])), dtype=dtype)
@@ -75,9 +70,9 @@ def orthogonalise(
     graphs: Graphs | None = None,
 ) -> None:
     """Write the iteration's result for a stack that isn't empty. Intermediates are stored as `dtype`."""
-    if g.shape[1] > g.shape[2]:
-        g, out = g.mT, out.mT
-    groups = paired_steps.groups(schedule or choose_schedule(*g.shape[1:]), steps)
+    _, rows, cols = g.shape
+    chosen = Schedule.choose(rows, cols, steps, pairs=True, name=schedule)
+    g, out = chosen.orient(g), chosen.orient(out)
 
     def fill(x: torch.Tensor | None) -> torch.Tensor:
         x = workspace(g, dtype) if x is None else x
@@ -85,7 +80,7 @@ def orthogonalise(
         return x
 
     def chain(x: torch.Tensor) -> tuple[Factor, torch.Tensor]:
-        return paired_steps.all_but_last_product(x, groups, ScaledProducts(tile))
+        return chosen.all_but_last_product(x, ScaledProducts(tile))
 
     def drain(result: tuple[Factor, torch.Tensor]) -> None:
         (identity, matrix), x = result
@@ -95,6 +90,6 @@ def orthogonalise(
         if steps == 0:
             normalise(g, out, 1.0)
         elif graphs and worth_a_graph(g) and not torch.cuda.is_current_stream_capturing():
-            graphs.run((g.shape, dtype, tuple(groups), tile), fill, chain, drain)
+            graphs.run((g.shape, dtype, tuple(chosen.groups()), tile), fill, chain, drain)
         else:
             drain(chain(fill(None)))

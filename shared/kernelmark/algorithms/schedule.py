@@ -1,0 +1,59 @@
+"""The Newton-Schulz driver: which steps go together, and the loop over them. A device supplies only its products.
+
+Each group of steps forms R = XXᵀ, works out from R alone what its steps multiply X by, and applies that factor.
+Nothing here writes to an array, so a framework that traces functions, as JAX does, can use it too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from kernelmark.algorithms import paired_steps
+from kernelmark.algorithms.newton_schulz import Factor, Products, gram_steps
+from kernelmark.backend import Array
+
+
+@dataclass(frozen=True)
+class Schedule:
+    name: str  # `single` steps, `paired` steps, or the `gram` iteration
+    steps: int
+    tall: bool  # a tall matrix is transposed, so that R is the smaller of its two Gram matrices
+    pairs: bool  # whether the device's products are `PairedProducts`, which take two steps at once
+
+    @classmethod
+    def choose(cls, rows: int, cols: int, steps: int, *, pairs: bool, name: str | None = None) -> Schedule:
+        """The Gram iteration is never dearer, but rounds more. It is the default where it saves enough to matter."""
+        oblong = 2 * max(rows, cols) >= 3 * min(rows, cols)
+        near_square = "paired" if pairs else "single"
+        return cls(name or ("gram" if oblong else near_square), steps, rows > cols, pairs)
+
+    def groups(self) -> list[int]:
+        """The steps between restarts from X. Without restarts, rounding makes R indefinite and it blows up."""
+        first, later = {"single": (1, 1), "paired": (2, 2), "gram": (2, 3)}[self.name]
+        rest = [min(later, self.steps - done) for done in range(first, self.steps, later)]
+        return [min(first, self.steps), *rest]
+
+    def orient(self, matrix: Array) -> Array:
+        """Turn the input so that it is wide, or turn the result back."""
+        return matrix.mT if self.tall else matrix
+
+    def run(self, g: Array, normalise: Callable[[Array], Array], products: Products) -> Array:
+        """The whole iteration, of at least one step."""
+        factor, x = self.all_but_last_product(normalise(self.orient(g)), products)
+        return self.orient(factor.apply(x, products))
+
+    def all_but_last_product(self, x: Array, products: Products) -> tuple[Factor, Array]:
+        """From a wide, normalised x: the last group's factor, and the x to apply it to.
+
+        This is for a device that writes the last product straight into its caller's array.
+        """
+        *earlier, last = self.groups()
+        for steps in earlier:
+            x = self._factor(x, steps, products).apply(x, products)
+        return self._factor(x, last, products), x
+
+    def _factor(self, x: Array, steps: int, products: Any) -> Factor:
+        r = products.symmetric(x, x)
+        return paired_steps.factor(r, steps, products) if self.pairs else gram_steps(r, steps, products)
