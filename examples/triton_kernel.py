@@ -38,7 +38,7 @@ def tiled(case: Gram, block: int, depth: int, warps: int) -> Callable[[torch.Ten
 
     def run(x: torch.Tensor) -> torch.Tensor:
         out = x.new_empty(case.output_shape)
-        gram_tile[tiles, tiles](x, out, *x.shape, *x.stride(), block, depth, num_warps=warps, enable_fp_fusion=True)
+        gram_tile[tiles, tiles](x, out, *x.shape, *x.stride(), block, depth, num_warps=warps)
         return out
 
     return run

@@ -1,6 +1,8 @@
 import os
 import subprocess
 import sys
+from functools import partial
+from statistics import median
 from types import SimpleNamespace
 
 import pytest
@@ -29,6 +31,50 @@ def test_the_cpu_stands_in_only_when_no_device_is_named():
     with pytest.raises(UsageError, match="no 'graph' timer"):
         open_backend(Settings(timer="graph"))
     assert os.environ["TRITON_INTERPRET"] == "1"
+
+
+@pytest.fixture
+def unseen_card(monkeypatch):
+    """NVML sees a card with a driver for CUDA 12.4, and torch sees none."""
+    import pynvml
+
+    answers = {
+        "nvmlInit": None,
+        "nvmlDeviceGetCount": 1,
+        "nvmlDeviceGetHandleByIndex": "card",
+        "nvmlDeviceGetName": "NVIDIA A10",
+        "nvmlSystemGetDriverVersion": "550.54",
+        "nvmlSystemGetCudaDriverVersion": 12040,
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, name, lambda *_, answer=answer: answer)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+
+@pytest.mark.parametrize(
+    ("built_for", "words"),
+    [("13.2", "needs driver 580 or later, and the driver is 550.54"), ("12.8", "can't open it"), (None, "has no CUDA")],
+)
+def test_the_cpu_does_not_stand_in_for_a_card_that_torch_cannot_see(unseen_card, monkeypatch, built_for, words):
+    monkeypatch.setattr(torch.version, "cuda", built_for)
+    with pytest.raises(UsageError, match=f"NVIDIA A10.*{words}.*--device cpu"):
+        open_backend(Settings())
+
+
+@without_gpu
+def test_the_cpu_may_still_be_asked_for_or_the_card_hidden(unseen_card, monkeypatch):
+    assert open_backend(Settings(device="cpu")).device.kind == "cpu"
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert open_backend(Settings()).device.kind == "cpu"
+
+
+def test_floating_point_fusion_is_on_unless_the_user_says_otherwise(monkeypatch):
+    monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "0")
+    open_backend(Settings())
+    assert os.environ.pop("TRITON_DEFAULT_FP_FUSION") == "0"
+    open_backend(Settings())
+    assert os.environ["TRITON_DEFAULT_FP_FUSION"] == "1"
 
 
 def test_a_users_triton_kernel_is_never_timed_in_the_interpreter(tmp_path):
@@ -105,6 +151,15 @@ def test_on_a_gpu_each_timer_sees_twice_the_work_take_twice_as_long(timer):
     short, long = (Job(backend.capture(lambda n=n: torch.cuda._sleep(n))) for n in (10**7, 2 * 10**7))
     timings = backend.time([short, long] * 5)
     assert timings[-1].ns / timings[-2].ns == pytest.approx(2, rel=0.2)
+
+
+@needs_gpu
+@pytest.mark.parametrize("cycles", [40_000, 300_000])
+def test_on_a_gpu_short_work_on_another_stream_is_counted(cycles):
+    backend = open_backend(Settings())
+    work = partial(torch.cuda._sleep, cycles)
+    here, there = (backend.time([Job(call)] * 9) for call in (work, backend.on_another_stream(work)))
+    assert median(t.ns for t in there) == pytest.approx(median(t.ns for t in here), rel=0.3)
 
 
 @needs_gpu

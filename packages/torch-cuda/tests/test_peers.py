@@ -105,4 +105,4 @@ def test_flex_declines_narrow_heads_and_a_cpu_that_only_stands_in():
     with pytest.raises(Unsupported, match="at least 16"):
         flex.plan(Attention(head_dim=8), None)
     with pytest.raises(Unsupported, match="--device cpu"):
-        kernelmark_cuda.peers.flex(Attention(), SimpleNamespace(device=SimpleNamespace(notice="No CUDA device")))
+        kernelmark_cuda.peers.flex(Attention(), SimpleNamespace(device=SimpleNamespace(kind="cpu", notice="No CUDA")))

@@ -1,29 +1,75 @@
-"""An NVIDIA card's clocks and throttling, where nvidia-ml-py is installed. What can't be read is left out."""
+"""What NVIDIA's management library, NVML, says of the cards. Where nvidia-ml-py is missing, it says nothing."""
 
+import os
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from kernelmark.errors import UsageError
+
 # NVML's reasons for lowering the clocks under load. Being idle, and clocks that the user has fixed, are not among them.
 _REASONS = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "thermal", 0x40: "thermal", 0x80: "power brake"}
 _SM_CLOCK, _MEMORY_CLOCK = 1, 2
+_OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}  # that runs a program built for each major version of CUDA
+
+
+class _Nvml:
+    def __init__(self) -> None:
+        self._module = import_module("pynvml") if find_spec("pynvml") else None
+        self.ask("nvmlInit")
+
+    def ask(self, function: str, *arguments: Any) -> Any:
+        """The function's result, or None where it can't be had."""
+        if self._module is None or not hasattr(self._module, function) or any(a is None for a in arguments):
+            return None
+        try:
+            return getattr(self._module, function)(*arguments)
+        except self._module.NVMLError:
+            return None
+
+
+def require_no_card(framework: str, built_for: str | None) -> None:
+    """Call this when a framework finds no GPU. If the machine has one, the CPU must not quietly stand in for it.
+
+    `built_for` is the framework's version of CUDA, or None if it was built without.
+    """
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):  # the user has hidden the cards
+        return
+    nvml = _Nvml()
+    if not nvml.ask("nvmlDeviceGetCount"):
+        return
+    name = nvml.ask("nvmlDeviceGetName", nvml.ask("nvmlDeviceGetHandleByIndex", 0)) or "NVIDIA"
+    raise UsageError(
+        f"this machine has a GPU ({name}), but {_why_unseen(nvml, framework, built_for)}. "
+        "To run on the CPU instead, pass --device cpu"
+    )
+
+
+def _why_unseen(nvml: _Nvml, framework: str, built_for: str | None) -> str:
+    if built_for is None:
+        return f"this build of {framework} has no CUDA; install one that has"
+    driver = nvml.ask("nvmlSystemGetDriverVersion")
+    needed = int(built_for.partition(".")[0])
+    offered = (nvml.ask("nvmlSystemGetCudaDriverVersion") or 0) // 1000  # CUDA 12.4 is 12040
+    if 0 < offered < needed:
+        newer = f"driver {_OLDEST_DRIVER[needed]} or later" if needed in _OLDEST_DRIVER else "a newer driver"
+        return (
+            f"{framework} is built for CUDA {built_for}, which needs {newer}, and the driver is {driver}; "
+            f"update the driver, or install a build of {framework} for CUDA {offered}"
+        )
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    setting = f" and CUDA_VISIBLE_DEVICES={visible}" if visible else ""
+    return f"{framework}, built for CUDA {built_for}, can't open it with driver {driver}{setting}"
 
 
 class Monitor:
+    """One card's clocks and throttling. What can't be read is left out."""
+
     def __init__(self, uuid: str) -> None:
-        self._nvml = import_module("pynvml") if find_spec("pynvml") else None
-        self._ask("nvmlInit")
+        self._ask = _Nvml().ask
         self._card = self._ask("nvmlDeviceGetHandleByUUID", uuid)  # NVML's numbering ignores CUDA_VISIBLE_DEVICES
         self._clocks: list[int] = []
         self._reasons: list[int] = []
-
-    def _ask(self, function: str, *arguments: Any) -> Any:
-        if self._nvml is None or not hasattr(self._nvml, function) or any(a is None for a in arguments):
-            return None
-        try:
-            return getattr(self._nvml, function)(*arguments)
-        except self._nvml.NVMLError:
-            return None
 
     def driver(self) -> str | None:
         return self._ask("nvmlSystemGetDriverVersion")

@@ -8,9 +8,12 @@ from typing import Any
 import torch
 
 from kernelmark.backend import HOST_TIMER, Call, Device, Job, Settings, Timing
-from kernelmark.backends.nvidia import Monitor
+from kernelmark.backends.nvidia import Monitor, require_no_card
 from kernelmark.backends.torch.device import Accelerator, Cpu, Torch, open_device, versions
+from kernelmark.errors import Unsupported
+from kernelmark_cuda import toolchain
 from kernelmark_cuda.ceilings import ceilings
+from kernelmark_cuda.fence import Fence, NoFence
 from kernelmark_cuda.timers import Stopwatch, as_graph
 
 TIMERS = {"device": ("cold", "warm"), "graph": ("cold", "warm"), **HOST_TIMER}
@@ -22,9 +25,10 @@ class Cuda(Accelerator):
 
     @staticmethod
     def obstacle(index: int) -> str | None:
-        if not torch.backends.cuda.is_built():
-            return "this build of torch has no CUDA"
         if not torch.cuda.is_available():
+            require_no_card("torch", torch.version.cuda)
+            if not torch.backends.cuda.is_built():
+                return "this build of torch has no CUDA"
             return f"torch finds no NVIDIA GPU with a driver for CUDA {torch.version.cuda}"
         count = torch.cuda.device_count()
         return None if index < count else f"torch finds {count}, numbered from 0"
@@ -36,8 +40,14 @@ class Cuda(Accelerator):
         torch.cuda.set_device(index)
         card = torch.cuda.get_device_properties(index)
         self._monitor = Monitor(f"GPU-{card.uuid}")
-        self._stopwatch = Stopwatch(card.L2_cache_size if self.cache == "cold" else 0)
-        self._capture_stream = torch.cuda.Stream()
+        self._notices: list[str] = []
+        self._side_stream = torch.cuda.Stream()
+        self._stopwatch = Stopwatch(card.L2_cache_size if self.cache == "cold" else 0, self._open_fence())
+        self._has_bfloat16 = card.major >= 8
+        os.environ["TRITON_INTERPRET"] = "0"  # Triton reads it as it is imported, and as each kernel is defined
+        self._triton_obstacle = toolchain.start_triton()
+        if self._triton_obstacle:
+            self._notices.append(f"{self._triton_obstacle}. Triton's kernels, `compiled` and `flex` are unsupported.")
         # cuBLAS keeps a workspace from its first product on. Like the stopwatch's buffer, it is no kernel's memory.
         if self.timer != "graph":  # there, each graph holds its own
             torch.mm(*torch.ones(2, 8, 8, device=self.torch_device))
@@ -49,14 +59,44 @@ class Cuda(Accelerator):
             versions=versions() | {name: str(version) for name, version in libraries.items() if version},
             driver=self._monitor.driver(),
             memory=card.total_memory,
+            notice=" ".join(self._notices) or None,
         )
+
+    def _open_fence(self) -> Fence | None:
+        if self.timer != "device":  # a graph is replayed on one stream, and the host's clock waits for them all
+            return None
+        try:
+            return Fence()
+        except NoFence as reason:
+            self._notices.append(
+                f"This driver can't make events wait for every stream, as those from 555 on can ({reason}). "
+                "Time a kernel that uses streams of its own with --timer graph."
+            )
+            return None
+
+    def require_compiler(self, dtype: str) -> None:
+        if self._triton_obstacle:
+            raise Unsupported(toolchain.DECLINED)
+        if dtype == "bfloat16" and not self._has_bfloat16:
+            raise Unsupported(
+                f"compiling bfloat16 needs compute capability 8.0 or later, which {self.device.name} lacks"
+            )
+
+    def on_another_stream(self, call: Call) -> Call:
+        """A call that queues the same work on a side stream, and never joins it. It is for testing the timer."""
+
+        def unjoined() -> Any:
+            with torch.cuda.stream(self._side_stream):
+                return call()
+
+        return unjoined
 
     def wait(self, result: Any) -> None:
         torch.cuda.synchronize()
 
     def capture(self, call: Call) -> Call:
         call = super().capture(call)
-        return as_graph(call, self._capture_stream) if self.timer == "graph" else call
+        return as_graph(call, self._side_stream) if self.timer == "graph" else call
 
     def time(self, jobs: Iterable[Job]) -> list[Timing]:
         self.wait(None)
@@ -80,6 +120,10 @@ class Cuda(Accelerator):
 
 
 class Interpreter(Cpu):
+    def __init__(self, settings: Settings, notice: str | None = None) -> None:
+        super().__init__(settings, notice)
+        os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it as it is imported, and as each kernel is defined
+
     def interpreted(self) -> bool:
         """The interpreter leaves the index of its last program behind."""
         builder = getattr(sys.modules.get("triton.runtime.interpreter"), "interpreter_builder", None)
@@ -87,7 +131,6 @@ class Interpreter(Cpu):
 
 
 def open_backend(settings: Settings) -> Torch:
-    backend = open_device(settings, Cuda, Interpreter)
-    # `triton.jit` reads it as each kernel is defined, and none has been yet.
-    os.environ["TRITON_INTERPRET"] = "1" if backend.device.kind == "cpu" else "0"
-    return backend
+    # Triton 3.10 stops fusing a multiply and an add by default, which would change users' kernels' times and rounding.
+    os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")
+    return open_device(settings, Cuda, Interpreter)

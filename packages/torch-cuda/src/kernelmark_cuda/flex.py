@@ -72,7 +72,7 @@ def plan(case: Attention, backend: Torch) -> Plan:
             q, k, v, block_mask=mask, scale=case.scale, enable_gqa=case.group > fold, kernel_options=options
         )
 
-    compiled = compile_static(attend, backend)
+    compiled = compile_static(attend, backend, dtype=case.dtype)
 
     def run(q: Array, k: Array, v: Array, *tables: Array) -> Array:
         q, k = rotate(q, k, *tables)

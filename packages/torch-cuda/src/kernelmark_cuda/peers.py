@@ -26,7 +26,7 @@ def pinned_sdpa(operator: Any, case: Attention, backend: Torch) -> Plan:
 
 
 def flex(case: Attention, backend: Torch) -> Plan:
-    if backend.device.notice:
+    if backend.device.kind == "cpu" and backend.device.notice:
         raise Unsupported("needs an NVIDIA GPU, or --device cpu for its CPU kernel, which is slow to compile")
     from kernelmark_cuda.flex import plan  # slow to import
 

@@ -2,6 +2,8 @@
 
 An idle GPU stamps the first event at once, and then waits while Python launches each kernel: for a short call, those
 gaps are most of the reading. So the stream is held by a spinning kernel until the whole call is queued behind it.
+
+Events see only their own stream. So every other stream is held too, and is joined before the last event.
 """
 
 import warnings
@@ -14,10 +16,12 @@ import torch
 
 from kernelmark.backend import Call, Job, Timing
 from kernelmark.errors import Unsupported
+from kernelmark_cuda.fence import Fence
 
 _CYCLES_PER_NS = 3  # no GPU's clock is faster, so a hold lasts at least as long as asked
 _LEAST_HOLD_NS, _LONGEST_HOLD_NS = 50_000, 20_000_000
 _ATTEMPTS = 5
+_IDLE = Job(lambda: torch.cuda._sleep(1))
 
 
 def _run(job: Job) -> Any:
@@ -28,33 +32,57 @@ def _run(job: Job) -> Any:
 
 
 class Stopwatch:
-    def __init__(self, cache_bytes: int = 0) -> None:
-        """Each sample starts by emptying a cache of this size, if one is given."""
-        self._start, self._stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    def __init__(self, cache_bytes: int = 0, fence: Fence | None = None) -> None:
+        """Each sample starts by emptying a cache of this size. Without a fence, it sees only the current stream."""
+        self._start, self._stop, self._joined = (torch.cuda.Event(enable_timing=True) for _ in range(3))
         self._sweep = torch.zeros(cache_bytes, dtype=torch.float32, device="cuda")  # four times the cache
-        idle = Job(lambda: torch.cuda._sleep(1))
-        self._slack_ns = 200_000 + 4 * median(self._by_host(idle)[1] for _ in range(5))
+        self._fence = fence
+        self._slack_ns = 200_000 + 4 * median(self._by_host(_IDLE)[1] for _ in range(5))
+        # The events and the fence take the host time to queue as well, and the hold must outlast that.
+        own_launches = Job(lambda: self._queue_between_events(_IDLE))
+        self._least_hold_ns = _LEAST_HOLD_NS + 2 * int(median(self._by_host(own_launches)[0] for _ in range(5)))
 
     def sample(self, job: Job) -> Timing:
-        """The job runs twice: by the host's clock, which also shows how long to hold, and then between events."""
+        """The device's time for a call, and the host's time to launch it.
+
+        The job runs twice: by the host's clock, which also shows how long to hold, and then between events.
+        """
         for _ in range(_ATTEMPTS):
-            launch_ns, host_ns = self._by_host(job)
+            launch_ns, done_ns = self._by_host(job)
             ns = self.by_events(job, hold_ns=min(2 * launch_ns, _LONGEST_HOLD_NS))
-            if host_ns <= launch_ns + 2 * ns + self._slack_ns:
-                return Timing(ns / job.calls, host_ns / job.calls)
-        raise RuntimeError(
-            f"the GPU was busy for {host_ns / 1e3:,.0f} µs, but events on the current stream saw {ns / 1e3:,.0f} µs: "
-            "the kernel works on another stream without waiting at both ends, or another process is using the GPU"
-        )
+            if done_ns <= launch_ns + 2 * ns + self._slack_ns:
+                return Timing(ns / job.calls, launch_ns / job.calls)
+        cause = "another process is using the GPU"
+        if not self._fence:
+            cause += ", or the kernel works on another stream without waiting at both ends"
+        raise RuntimeError(f"the GPU was busy for {done_ns / 1e3:,.0f} µs, but events saw {ns / 1e3:,.0f} µs: {cause}")
 
     def by_events(self, job: Job, hold_ns: int = 0) -> float:
+        """Nanoseconds until the job's work is done on every stream."""
+        # A join takes the device a moment even when it has nothing to wait for. That moment is not the kernel's.
+        empty_join_ns = self._measure(_IDLE, 0)[1] if self._fence else 0.0
         self._empty_cache()
-        torch.cuda._sleep(_CYCLES_PER_NS * (_LEAST_HOLD_NS + hold_ns))
-        self._start.record()
-        _result = _run(job)
-        self._stop.record()
+        stream_ns, join_ns = self._measure(job, hold_ns)
+        return stream_ns + max(join_ns - empty_join_ns, 0.0)
+
+    def _measure(self, job: Job, hold_ns: int) -> tuple[float, float]:
+        """Nanoseconds until the current stream is done, and from then until the others have joined it."""
+        torch.cuda._sleep(_CYCLES_PER_NS * (self._least_hold_ns + hold_ns))
+        _result = self._queue_between_events(job)
         torch.cuda.synchronize()
-        return 1e6 * self._start.elapsed_time(self._stop)
+        join_ms = self._stop.elapsed_time(self._joined) if self._fence else 0.0
+        return 1e6 * self._start.elapsed_time(self._stop), 1e6 * join_ms
+
+    def _queue_between_events(self, job: Job) -> Any:
+        if self._fence:
+            self._fence.fork()
+        self._start.record()
+        result = _run(job)
+        self._stop.record()
+        if self._fence:
+            self._fence.join()
+            self._joined.record()
+        return result
 
     def _by_host(self, job: Job) -> tuple[int, int]:
         """Nanoseconds until the job is queued, and until it is done."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from kernelmark.backend import HOST_TIMER, Array, Backend, Call, Device, Settings
 from kernelmark.backends.host import cpu_name
-from kernelmark.errors import UsageError
+from kernelmark.errors import Unsupported, UsageError
 from kernelmark.workloads import Case
 from kernelmark.workloads.tensor import Tensor
 
@@ -63,6 +63,9 @@ class Torch(Backend):
             dynamo.config.fail_on_recompile_limit_hit = True
         return call
 
+    def require_compiler(self, dtype: str) -> None:
+        """Raise `Unsupported` if `torch.compile` can't make code of this dtype for the device."""
+
     def is_out_of_memory(self, error: BaseException) -> bool:
         # Under `torch.compile` the allocator's error arrives wrapped in another, but its words survive.
         worded = any(words in str(error) for words in ("DefaultCPUAllocator", *self.out_of_memory))
@@ -76,6 +79,14 @@ class Cpu(Torch):
         self.device = Device(
             name=cpu_name(), kind="cpu", versions=versions(), threads=torch.get_num_threads(), notice=notice
         )
+
+    def require_compiler(self, dtype: str) -> None:
+        from torch._inductor import cpp_builder, exc
+
+        try:
+            cpp_builder.get_cpp_compiler()
+        except exc.InvalidCxxCompiler:
+            raise Unsupported("torch.compile needs a C++ compiler on the CPU: install g++, or set CXX") from None
 
 
 class Accelerator(Torch):

@@ -7,7 +7,6 @@ import torch
 
 from kernelmark.algorithms import plain
 from kernelmark.backends.torch.device import Torch
-from kernelmark.errors import Unsupported
 from kernelmark.workloads import Case
 
 
@@ -21,15 +20,11 @@ def framework(device: Any) -> plain.Framework:
     )
 
 
-def compile_static(function: plain.Function, backend: Torch, fullgraph: bool = True) -> plain.Function:
-    """`torch.compile` in its default mode, for the case's own shapes."""
-    if backend.device.kind == "cpu":
-        from torch._inductor import cpp_builder, exc
-
-        try:
-            cpp_builder.get_cpp_compiler()
-        except exc.InvalidCxxCompiler:
-            raise Unsupported("torch.compile needs a C++ compiler on the CPU: install g++, or set CXX") from None
+def compile_static(
+    function: plain.Function, backend: Torch, fullgraph: bool = True, dtype: str = "float32"
+) -> plain.Function:
+    """`torch.compile` in its default mode, for the case's own shapes and dtype."""
+    backend.require_compiler(dtype)
     return torch.compile(function, fullgraph=fullgraph, dynamic=False)
 
 
@@ -39,4 +34,4 @@ def eager(case: Case, backend: Torch) -> plain.Function:
 
 
 def compiled(case: Case, backend: Torch) -> plain.Function:
-    return compile_static(eager(case, backend), backend)
+    return compile_static(eager(case, backend), backend, dtype=case.dtype)

@@ -22,12 +22,13 @@ _REQUIREMENTS = {
 }
 
 
-def _load(module: str, backend: Torch) -> ModuleType:
+def _load(module: str, case: MatrixCase, backend: Torch) -> ModuleType:
     package = module.partition(".")[0]
     if find_spec(package) is None:
         raise Unsupported(f"not installed; run nox with KERNELMARK_WITH={_REQUIREMENTS[package]}, or pip install that")
     if backend.device.kind != "cuda":
         raise Unsupported("needs an NVIDIA GPU")
+    backend.require_compiler(case.dtype)  # both are written in Triton
     return import_module(module)
 
 
@@ -46,7 +47,7 @@ def _matrix_by_matrix(case: MatrixCase, function: Function) -> Function:
 
 
 def flash_muon_gram(case: Gram, backend: Torch) -> Plan:
-    flash_muon = _load("flash_muon", backend)
+    flash_muon = _load("flash_muon", case, backend)
 
     def each(x: torch.Tensor) -> torch.Tensor:
         out = x.new_empty(case.output_shape)
@@ -59,13 +60,13 @@ def flash_muon_gram(case: Gram, backend: Torch) -> Plan:
 
 
 def flash_muon_newton_schulz(case: NewtonSchulz, backend: Torch) -> Function:
-    flash_muon = _load("flash_muon", backend)
+    flash_muon = _load("flash_muon", case, backend)
     _require_bfloat16(case)
     return _matrix_by_matrix(case, lambda g: flash_muon.fast_newtonschulz(g, case.steps))
 
 
 def emerging_gram(case: Gram, backend: Torch) -> Function:
-    kernels = _load("emerging_optimizers.triton_kernels", backend)
+    kernels = _load("emerging_optimizers.triton_kernels", case, backend)
     _require_bfloat16(case)
     _require_tma(case)
     return _matrix_by_matrix(case, kernels.tsyrk_ex)
@@ -73,7 +74,7 @@ def emerging_gram(case: Gram, backend: Torch) -> Function:
 
 def emerging_newton_schulz(case: NewtonSchulz, backend: Torch) -> Function:
     """Its own steps. Its `newton_schulz` wraps them in float32 copies, which the other kernels don't pay for."""
-    steps = _load("emerging_optimizers.orthogonalized_optimizers.muon_utils", backend)
+    steps = _load("emerging_optimizers.orthogonalized_optimizers.muon_utils", case, backend)
     _require_bfloat16(case)
     if case.batch is None:
         _require_tma(case)
