@@ -31,7 +31,7 @@ def gram_tile(x, out, rows, cols, row_stride, col_stride, BLOCK: tl.constexpr, D
 @kernelmark.kernel("gram", backend="torch-cuda", space={"block": [128, 64], "depth": [32, 64], "warps": [8, 4]})
 def tiled(case: Gram, block: int, depth: int, warps: int) -> Callable[[torch.Tensor], torch.Tensor]:
     """Every tile of the product, with no use of its symmetry."""
-    launch.admit(case)  # declines what the interpreter would get wrong, such as bfloat16
+    launch.admit(case)  # declines what would take the interpreter minutes
     if case.batch:
         raise kernelmark.Unsupported("it takes one matrix at a time")
     tiles = triton.cdiv(case.rows, block)

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import kernelmark_cuda.attend.kernels  # noqa: F401
 from kernelmark.backend import Settings
-from kernelmark.errors import Unsupported
 from kernelmark.measure.parity import Output, judge
 from kernelmark.registry import KERNELS
 from kernelmark.run.buffers import Buffers
@@ -57,11 +56,7 @@ CONFORMANCE = [
 
 @pytest.mark.parametrize("case", CONFORMANCE, ids=lambda case: case.name)
 def test_conformance(case):
-    if case.dtype == "bfloat16" and backend().device.kind == "cpu":
-        with pytest.raises(Unsupported, match="bfloat16"):
-            check(case)
-    else:
-        check(case)
+    check(case)
 
 
 @st.composite

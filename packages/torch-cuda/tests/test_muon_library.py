@@ -113,9 +113,8 @@ def run(folder, *arguments):
 @pytest.mark.parametrize("workload", ["gram", "newton-schulz"])
 def test_conformance(tmp_path, workload):
     rows = run(tmp_path, workload, "--suite", "conformance", "--kernel", "triton")
-    declined = [row for row in rows if row["status"] != "checked"]
     assert len(rows) > 12
-    assert all("interpreter computes bfloat16 wrongly" in row["message"] for row in declined), declined
+    assert [row for row in rows if row["status"] != "checked"] == []
 
 
 def test_example_beside_ours_and_the_peers(tmp_path):

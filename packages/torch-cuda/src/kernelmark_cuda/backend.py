@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -123,6 +124,11 @@ class Interpreter(Cpu):
     def __init__(self, settings: Settings, notice: str | None = None) -> None:
         super().__init__(settings, notice)
         os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it as it is imported, and as each kernel is defined
+        if find_spec("triton"):
+            from kernelmark_cuda.interpreter import driver, repairs
+
+            driver.stand_in()
+            repairs.repair()
 
     def interpreted(self) -> bool:
         """The interpreter leaves the index of its last program behind."""

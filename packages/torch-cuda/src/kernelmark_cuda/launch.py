@@ -17,6 +17,11 @@ from kernelmark.workloads import Case
 INTERPRETED: bool = triton.knobs.runtime.interpret
 _INTERPRETER_FLOPS = 1e9
 
+if INTERPRETED:
+    from kernelmark_cuda.interpreter.repairs import repair
+
+    repair()
+
 
 @dataclass(frozen=True)
 class Card:
@@ -49,13 +54,11 @@ def on(device: torch.device) -> AbstractContextManager[object]:
 
 
 def admit(case: Case) -> None:
-    """Decline what the interpreter would get wrong or take minutes over. A GPU is declined nothing."""
+    """Decline what the interpreter can't run, or would take minutes over. A GPU is declined nothing."""
     if not INTERPRETED:
         return
     if triton.__version__.startswith("3.6.") and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
         raise Unsupported("Triton 3.6's interpreter needs NumPy below 2.4")
-    if case.dtype == "bfloat16":
-        raise Unsupported("Triton's interpreter computes bfloat16 wrongly; use float16 or float32, or a GPU")
     if case.flops() > _INTERPRETER_FLOPS:
         raise Unsupported(f"too large for Triton's interpreter (over {_INTERPRETER_FLOPS / 1e9:g} GFLOP); needs a GPU")
 

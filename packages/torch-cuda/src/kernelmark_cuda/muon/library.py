@@ -18,24 +18,16 @@ def _require_matrices(name: str, x: torch.Tensor) -> None:
         raise ValueError(f"{name} must be a matrix or a stack of matrices, not of shape {tuple(x.shape)}")
 
 
-def _usable(dtype: torch.dtype) -> torch.dtype:
-    """The interpreter gets bfloat16 wrong, and not every card reads every 8-bit format."""
-    from kernelmark_cuda.launch import INTERPRETED
-
-    return torch.float32 if dtype.itemsize == 1 or (INTERPRETED and dtype == torch.bfloat16) else dtype
-
-
 def _gram(x: torch.Tensor, out: torch.Tensor) -> None:
     from kernelmark_cuda.muon.product import gram, stack
 
     if x.numel() == 0:
         out.zero_()
         return
-    dtype = _usable(x.dtype)
     shared = x.untyped_storage().data_ptr() == out.untyped_storage().data_ptr()
-    direct = dtype == out.dtype and not shared and (out.is_contiguous() or (out.ndim <= 3 and 0 not in out.stride()))
-    result = out if direct else out.new_empty(out.shape, dtype=dtype)
-    gram(stack(x.to(dtype)), stack(result))
+    direct = not shared and (out.is_contiguous() or (out.ndim <= 3 and 0 not in out.stride()))
+    result = out if direct else out.new_empty(out.shape)
+    gram(stack(x), stack(result))
     if not direct:
         out.copy_(result)
 
@@ -44,10 +36,12 @@ def _newton_schulz(g: torch.Tensor, steps: int, graph: bool) -> torch.Tensor:
     from kernelmark_cuda.muon.newton_schulz import orthogonalise
     from kernelmark_cuda.muon.product import stack
 
-    out = g.new_empty(g.shape, dtype=_usable(torch.bfloat16))
+    out = g.new_empty(g.shape, dtype=torch.bfloat16)
+    if g.dtype.itemsize == 1:  # not every card reads every 8-bit format
+        g = g.float()
     if g.numel():
-        orthogonalise(stack(g.to(_usable(g.dtype))), stack(out), steps, graphs=_graphs if graph else None)
-    return out.bfloat16()
+        orthogonalise(stack(g), stack(out), steps, graphs=_graphs if graph else None)
+    return out
 
 
 _gram_op = torch.library.custom_op("kernelmark::gram", _gram, mutates_args=["out"])
