@@ -13,20 +13,33 @@ from kernelmark.registry import KERNELS, call_by_name
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
-@pytest.fixture(scope="session")
-def backend():
-    """The software adapter. A machine without one may skip these tests; CI may not."""
+def open_adapter(device):
+    """A machine without the adapter may skip its tests; CI may not."""
     from kernelmark_wgpu import attention, decay, gram, peer  # noqa: F401
     from kernelmark_wgpu.device import WebGPU
 
     try:
-        opened = WebGPU(Settings(device="cpu", timer="host"))
-        missing = None if opened.device.driver.startswith("Vulkan") else opened.device.notice
+        opened = WebGPU(Settings(device=device, timer="host"))
+        missing = opened.device.notice if opened.device.driver.startswith("OpenGL") else None
     except UsageError as error:
         missing = str(error)
     if missing:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(missing)
     return opened
+
+
+@pytest.fixture(scope="session")
+def backend():
+    """The GPU where there is one, and otherwise the software adapter."""
+    from kernelmark_wgpu import adapter
+
+    return open_adapter("gpu" if adapter.candidates(adapter.available(), software=False) else "cpu")
+
+
+@pytest.fixture(scope="session")
+def software(backend):
+    """For tests that need timestamps which are known to work, and to tick once a nanosecond."""
+    return backend if backend.software else open_adapter("cpu")
 
 
 @pytest.fixture(scope="session")

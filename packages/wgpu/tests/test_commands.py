@@ -42,19 +42,21 @@ def test_a_software_adapter_is_only_checked_unless_asked_for(command, backend):
         assert "KERNELMARK_WITH" in rows["onnxruntime-ep-webgpu"]["message"]
 
 
-def test_a_timed_row_has_every_column_of_the_original_benchmark(command):
-    unfused, fused = command("run", *SMALL, "--device=cpu", "--kernel=unfused", "--kernel=fused").rows
-    assert (fused["status"], fused["device_kind"], fused["baseline"]) == ("ok", "cpu", "unfused")
-    assert fused["driver"].startswith("Vulkan (CPU)")
+def test_a_timed_row_has_every_column_of_the_original_benchmark(command, backend):
+    kind = backend.device.kind
+    unfused, fused = command("run", *SMALL, f"--device={kind}", "--kernel=unfused", "--kernel=fused").rows
+    assert (fused["status"], fused["device_kind"], fused["baseline"]) == ("ok", kind, "unfused")
+    assert fused["driver"] == backend.device.driver
     for column in ("median_ns", "speedup", "tokens", "max_error", "rmse", "memory_warm_bytes", "warmup_calls"):
         assert unfused[column] > 0
         assert fused[column] > 0
     assert fused["memory_end_bytes"] == fused["memory_warm_bytes"]
 
 
-def test_tuning_survives_configurations_that_crash_or_are_wrong(command, tmp_path):
+def test_tuning_survives_configurations_that_crash_or_are_wrong(command, backend, tmp_path):
     (tmp_path / "risky.py").write_text(SABOTAGED)
-    done = command("tune", *SMALL, "--device=cpu", "--kernel=risky", f"--load={tmp_path / 'risky.py'}", "--exhaustive")
+    device = f"--device={backend.device.kind}"
+    done = command("tune", *SMALL, device, "--kernel=risky", f"--load={tmp_path / 'risky.py'}", "--exhaustive")
     trials = {row["config"]["fate"]: row["status"] for row in done.rows if row["stage"] == "trial"}
     assert trials == {"fine": "ok", "crash": "crashed", "invalid": "error", "wrong": "wrong"}
     assert [row["config"]["fate"] for row in done.rows if "winner" in row["flags"]] == ["fine"]

@@ -1,5 +1,6 @@
 """The choice of adapter, the clock and the limits."""
 
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from kernelmark.backend import Job, Settings, Timing
 from kernelmark.errors import Unsupported, UsageError
 from kernelmark.workloads import DecayAttention, Gram
-from kernelmark_wgpu import adapter, decay, timestamps
+from kernelmark_wgpu import adapter, decay, timestamps, waiting
 from kernelmark_wgpu.device import WebGPU
 
 
@@ -53,15 +54,15 @@ def test_timestamps_must_match_the_host_s_clock(rate, believed):
     assert (problem is None) == believed
 
 
-def test_the_period_is_applied_and_a_stale_pair_reads_zero(backend, monkeypatch):
+def test_the_period_is_applied_and_a_stale_pair_reads_zero(software, monkeypatch):
     monkeypatch.setattr(timestamps, "lib", SimpleNamespace(wgpuQueueGetTimestampPeriod=lambda queue: 1000.0))
-    monkeypatch.setattr(backend, "_timestamps", timestamps.Timestamps(backend._gpu), raising=False)
-    slow = backend._time_pass([backend._sweep(2**24)])
+    monkeypatch.setattr(software, "_timestamps", timestamps.Timestamps(software._gpu), raising=False)
+    slow = software._time_pass([software._sweep(2**24)])
     assert slow.host_ns < slow.ns <= 1050 * slow.host_ns
-    assert backend._timestamps.read() == 0
+    assert software._timestamps.read() == 0
 
 
-def test_the_host_s_clock_takes_over_from_zeros(backend, monkeypatch):
+def test_the_host_s_clock_takes_over_from_zeros(software, monkeypatch):
     monkeypatch.setattr(timestamps.Timestamps, "read", lambda self: 0.0)
     opened = WebGPU(Settings(device="cpu"))
     assert (opened.timer, opened.cache) == ("host", "warm")
@@ -71,7 +72,7 @@ def test_the_host_s_clock_takes_over_from_zeros(backend, monkeypatch):
 
 
 @pytest.mark.parametrize("cache", ["warm", "cold"])
-def test_the_device_timer_sees_a_call_s_own_pass_and_no_other_work(backend, cache):
+def test_the_device_timer_sees_a_call_s_own_pass_and_no_other_work(software, cache):
     opened, case = WebGPU(Settings(device="cpu", timer="device", cache=cache)), DecayAttention(time=1, latent=8, embd=4)
     call = decay.unfused(case, opened).bind(*map(opened.upload, case.inputs(0)))
     (timing,) = opened.time([Job(call)])
@@ -79,6 +80,21 @@ def test_the_device_timer_sees_a_call_s_own_pass_and_no_other_work(backend, cach
     for cheat in (lambda: None, lambda: (opened.download(call()), call())):
         with pytest.raises(Unsupported, match="use --timer host"):
             opened.time([Job(cheat)])
+
+
+def test_metal_s_wait_polls_until_the_work_is_done_and_never_blocks(software, monkeypatch):
+    monkeypatch.setattr(waiting, "POLLED_APIS", {"Vulkan"})
+    monkeypatch.setattr(type(software._gpu.queue), "on_submitted_work_done_sync", None)
+    opened = WebGPU(Settings(device="cpu", timer="host"))
+    opened._timestamps = timestamps.Timestamps(opened._gpu)
+    timing = opened._time_pass([opened._sweep(2**24)])
+    assert 0 < timing.ns <= 1.05 * timing.host_ns
+
+
+def test_a_slow_wait_makes_the_host_s_batches_longer(backend, monkeypatch):
+    prompt = waiting.waiter
+    monkeypatch.setattr(waiting, "waiter", lambda gpu: lambda: (prompt(gpu)(), time.sleep(0.001)))
+    assert WebGPU(Settings(device=backend.device.kind, timer="host")).shortest_sample_ns >= 20e6
 
 
 def test_arrays_round_trip_and_count_while_they_live(backend):

@@ -16,7 +16,7 @@ from kernelmark.backend import HOST_TIMER, Backend, Call, Job, Settings, Timing
 from kernelmark.errors import Unsupported, UsageError
 from kernelmark.workloads import Case
 from kernelmark.workloads.tensor import Tensor
-from kernelmark_wgpu import adapter, timestamps, wgsl
+from kernelmark_wgpu import adapter, timestamps, waiting, wgsl
 from kernelmark_wgpu.arrays import Array, Fetched, buffer_size, ceil_div
 
 _USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
@@ -24,6 +24,7 @@ _WANTED_FEATURES = {"timestamp-query", "shader-f16", "subgroup"}
 _INTEL = 0x8086
 _LARGEST_ARRAY = 2**31 - 4  # bytes; the shaders index with i32
 _LARGEST_CACHE = 2**28  # bytes; twice any GPU's last level
+_SHORTEST_BATCH_NS = 2_000_000
 
 
 class Dispatch(NamedTuple):
@@ -40,6 +41,7 @@ class WebGPU(Backend):
         self.device, self.software = adapter.describe(chosen, settings), adapter.is_software(chosen)
         self.features = _WANTED_FEATURES & chosen.features
         self._gpu = chosen.request_device_sync(required_features=sorted(self.features))
+        self._wait_until_idle = waiting.waiter(self._gpu)
         self.limits: dict[str, int] = self._gpu.limits
         sizes = (self.limits["max-storage-buffer-binding-size"], self.limits["max-buffer-size"], _LARGEST_ARRAY)
         self.largest_array = min(sizes)
@@ -63,7 +65,13 @@ class WebGPU(Backend):
         if self.timer == "device":
             self.shortest_sample_ns = 0
         else:
-            self.shortest_sample_ns = 2_000_000  # a submission and its wait cost some 0.2 ms
+            self.shortest_sample_ns = self._shortest_batch_ns()
+
+    def _shortest_batch_ns(self) -> int:
+        """Every sample by the host's clock includes one submission and its wait. Keep them a twentieth of it."""
+        almost_nothing = Job(self.launcher([self._sweep(16)], self.empty((1,))))
+        round_trip_ns = min(self.time([almost_nothing] * 8)).ns
+        return max(_SHORTEST_BATCH_NS, int(20 * round_trip_ns))
 
     def _start_timestamps(self) -> str | None:
         if "timestamp-query" not in self.features:
@@ -107,7 +115,7 @@ class WebGPU(Backend):
             return array.values, array.values.dtype.name
         if not isinstance(array, Array):
             raise TypeError(f"expected an array from backend.empty, not {type(array).__name__}")
-        self._submit()
+        self.wait(array)  # or the read would block on the kernel, which can hang on Metal
         data = self._gpu.queue.read_buffer(array.buffer)
         return np.frombuffer(data, array.dtype, prod(array.shape)).reshape(array.shape), array.dtype
 
@@ -197,7 +205,7 @@ class WebGPU(Backend):
     def wait(self, result: Any) -> None:
         if not isinstance(result, Fetched):
             self._submit()
-            self._gpu.queue.on_submitted_work_done_sync()
+            self._wait_until_idle()
 
     # Time
 
@@ -214,7 +222,7 @@ class WebGPU(Backend):
         commands = self._encode(dispatches, self._timestamps.writes)
         start = perf_counter_ns()
         self._gpu.queue.submit([commands])
-        self._gpu.queue.on_submitted_work_done_sync()
+        self._wait_until_idle()
         host_ns = perf_counter_ns() - start
         return Timing(self._timestamps.read(), host_ns)
 
