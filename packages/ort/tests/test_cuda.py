@@ -70,6 +70,12 @@ def test_a_provider_that_falls_back_to_the_cpu_is_never_called_cuda(log):
     assert "can't load its CUDA provider" in device.notice
 
 
+def test_sessions_print_no_false_warning(log, capfd):
+    ort.set_default_logger_severity(2)  # as it is in a new process
+    open_backend(Settings())
+    assert "No registered plugin EP device" not in capfd.readouterr().err
+
+
 def test_a_gpu_beyond_the_last(log):
     with pytest.raises(UsageError, match="the last GPU is cuda:0"):
         open_backend(Settings(device="cuda:1"))

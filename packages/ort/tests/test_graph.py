@@ -7,9 +7,10 @@ from onnx.reference import ReferenceEvaluator
 
 from kernelmark.algorithms import plain
 from kernelmark.backends.numpy.device import numpy_dtype
+from kernelmark.errors import Unsupported
 from kernelmark.measure.parity import Output, judge
 from kernelmark.workloads import Gram, NewtonSchulz
-from kernelmark_ort.binding import trace
+from kernelmark_ort.binding import plan, trace
 from kernelmark_ort.graph import Graph
 from kernelmark_ort.plain import FRAMEWORK
 
@@ -56,3 +57,8 @@ def test_the_arenas_refusal_is_out_of_memory(backend):
         call()
     assert backend.is_out_of_memory(raised.value)
     assert not backend.is_out_of_memory(RuntimeError("no such node"))
+
+
+def test_a_model_is_not_given_contiguous_inputs_under_another_layout_s_name(backend):
+    with pytest.raises(Unsupported, match="no strides"):
+        plan(None, Gram(layout="transposed"), backend)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelmark.backend import Array, Call
+from kernelmark.errors import Unsupported
 from kernelmark.registry import Plan
 from kernelmark.workloads import Case
 from kernelmark_ort.device import Ort
@@ -48,6 +49,8 @@ def plan(
     `stage` first turns the workload's inputs into the model's, on the host and untimed. `in_place` gives, for the
     position of an output, that of the input whose memory it shares. An output of unfixed shape has the workload's.
     """
+    if not case.contiguous and stage is None:
+        raise Unsupported("ONNX has no strides; use --set layout=contiguous, or lay the inputs out with stage=")
     session = backend.session(model)
     names = [argument.name for argument in session.get_inputs()]
     resident = list(map(backend.put, constants))

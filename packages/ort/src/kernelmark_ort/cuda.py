@@ -21,6 +21,7 @@ from kernelmark_ort.graph import Value, onnx_type
 
 SIDE = 8192  # of a square matrix: in float32 it is 256 MiB, at least twice any L2 cache
 _LONGEST_HOLD_NS = 20_000_000
+_ERRORS_ONLY = 3
 
 
 class NoCuda(Exception):
@@ -71,6 +72,8 @@ class Cuda(Ort):
 
     def _load_provider(self) -> None:
         """Run a first session now, so that a missing library isn't later mistaken for a missing operator."""
+        # Each session that names a `device_id` would warn, falsely, "No registered plugin EP device found".
+        ort.set_default_logger_severity(_ERRORS_ONLY)
         with redirect_stdout(StringIO()) as complaints:
             ort.preload_dlls()
         try:
@@ -96,11 +99,12 @@ class Cuda(Ort):
         return case.item_size
 
     def provider_options(self) -> dict[str, str]:
+        # The arena keeps its default growth. Under `kSameAsRequested` it can't reuse a freed block for a larger tensor,
+        # so a graph of growing tensors, as `block-gather` is under a causal mask, would hold all of them at once.
         return {
             "device_id": str(self.index),
             "user_compute_stream": str(int(self._stream)),
             "use_tf32": "0",  # on by default, which would make float32 a false label
-            "arena_extend_strategy": "kSameAsRequested",
         }
 
     def session_options(self) -> Any:
