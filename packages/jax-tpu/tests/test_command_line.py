@@ -40,7 +40,10 @@ def test_two_processes_write_one_correct_file(start, tmp_path):
     cluster = {"JAX_COORDINATOR_ADDRESS": address, "JAX_NUM_PROCESSES": "2"}
     arguments = ["run", *CASE, "--config=mesh=2:2:2", "--out=runs", "--format=json"]
     processes = [start(*arguments, **cluster, JAX_PROCESS_ID=rank) for rank in "01"]
-    printed = [json.loads(finish(process)[0]) for process in processes]
+    outputs, errors = zip(*map(finish, processes), strict=True)
+    printed = list(map(json.loads, outputs))
+    assert "This is worker 1 of 2; worker 0 writes the results." in errors[1]
+    assert ["Results:" in text for text in errors] == [True, False]
 
     (file,) = (tmp_path / "runs").iterdir()
     xla, splash = read_rows(file)

@@ -7,7 +7,7 @@ from jax._src import hardware_utils
 
 import kernelmark_tpu
 from kernelmark.backend import Settings
-from kernelmark.errors import UsageError
+from kernelmark.errors import Unsupported, UsageError
 from kernelmark.workloads import Attention, DecayAttention, Gram, NewtonSchulz
 from kernelmark.workloads.tensor import Tensor
 from kernelmark_tpu import hosts, pci
@@ -82,6 +82,12 @@ def test_what_is_missing_is_an_error(backend, settings):
         Jax(Settings(**settings))
 
 
+@pytest.mark.parametrize("case", [Gram(layout="transposed"), Attention(layout="packed")], ids=["transposed", "packed"])
+def test_a_strided_case_is_declined_and_not_run_contiguous(backend, case):
+    with pytest.raises(Unsupported, match="no strides"):
+        backend.admit(case)
+
+
 def test_default_meshes():
     assert [default_shape(n) for n in (1, 2, 3, 8)] == [(1, 1, 1), (1, 2, 1), (3, 1, 1), (4, 2, 1)]
 
@@ -114,3 +120,23 @@ def test_off_a_tpu_no_cluster_is_looked_for(monkeypatch):
     with pytest.raises(UsageError, match="JAX_NUM_PROCESSES"):
         hosts.join(on_tpu=False)
     assert pci.has_tpu() or kernelmark_tpu.ECOSYSTEM.environment["TPU_SKIP_MDS_QUERY"] == "1"
+
+
+@pytest.mark.parametrize(("workers", "leader"), [([2, 0, 1], 1), ([1, 0, 0], 1), ([0, 1, 2], 0)])
+def test_worker_0_leads_whatever_its_process_index(monkeypatch, workers, leader):
+    """`workers` holds each process's worker id, by process index."""
+    monkeypatch.setattr(jax, "process_count", lambda: 3)
+    monkeypatch.setattr(jax.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(hosts, "process_allgather", lambda own: np.column_stack([workers, range(3)]))
+    for index, worker in enumerate(workers):
+        monkeypatch.setattr(jax, "process_index", lambda index=index: index)
+        monkeypatch.setattr(hosts, "global_state", SimpleNamespace(process_id=worker))
+        assert hosts.find_place() == (worker, 0, index == leader)
+
+
+@pytest.mark.parametrize("leads", [True, False])
+def test_only_the_leader_is_the_source_of_what_hosts_agree_on(monkeypatch, leads):
+    sources = []
+    monkeypatch.setattr(hosts, "broadcast_one_to_all", lambda value, is_source: sources.append(is_source) or value)
+    assert hosts.from_leader({"ns": 1.5}, leads) == {"ns": 1.5}
+    assert sources == [leads, leads]

@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from kernelmark.backend import HOST_TIMER, Array, Backend, Device, Job, Settings, Timing
 from kernelmark.backends.host import cpu_name
-from kernelmark.errors import UsageError
+from kernelmark.errors import Unsupported, UsageError
+from kernelmark.workloads import Case
 from kernelmark.workloads.tensor import Tensor
 from kernelmark_tpu import hosts, interpreter, profiler
 from kernelmark_tpu.mesh import Split, fitted, make_mesh
@@ -105,15 +106,23 @@ class Jax(Backend):
         self.mesh = make_mesh(self.devices if self.on_tpu or count > 1 else self.devices[:1])
         jax.config.update("jax_default_device", self.mesh.local_devices[0])
         found = describe_tpu(self.devices) if self.on_tpu else _describe_cpu(reason, len(self.devices))
+        place = hosts.find_place()
+        if count > 1:
+            role = f"This is worker {place.worker} of {count}; worker {place.leading_worker} writes the results."
+            found["notice"] = " ".join(filter(None, [found.get("notice"), role]))
         self.device = Device(
             **found,
             versions={"jax": jax.__version__, "jaxlib": jaxlib.__version__},
             shareable=count == 1 and not self.on_tpu,
             hosts=count,
-            leader=jax.process_index() == 0,
+            leader=place.leads,
         )
         self._interpreter = interpreter.Watch(self.on_tpu)
         self._uploads: WeakValueDictionary[Tensor, Array] = WeakValueDictionary()
+
+    def admit(self, case: Case) -> None:
+        if not case.contiguous:
+            raise Unsupported("JAX's arrays have no strides; use --set layout=contiguous")
 
     def upload(self, tensor: Tensor) -> Array:
         """A host makes only the shards that its own chips hold, and each of them once."""
@@ -172,4 +181,4 @@ class Jax(Backend):
         return sum((chip.memory_stats() or {}).get("bytes_in_use", 0) for chip in self.mesh.local_devices) or None
 
     def agree(self, value: Any) -> Any:
-        return hosts.from_leader(value) if self.device.hosts > 1 else value
+        return hosts.from_leader(value, self.device.leader) if self.device.hosts > 1 else value

@@ -3,11 +3,12 @@
 import json
 import os
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.experimental.multihost_utils import broadcast_one_to_all
+from jax._src.distributed import global_state
+from jax.experimental.multihost_utils import broadcast_one_to_all, process_allgather
 
 from kernelmark.errors import UsageError
 
@@ -44,10 +45,41 @@ def join(on_tpu: bool) -> int:
     return int(count)
 
 
-def from_leader(value: Any) -> Any:
-    """Process 0's JSON value. Every process must call this at the same point."""
+class Place(NamedTuple):
+    """Where this host stands among the others. Workers are numbered as the user knows them."""
+
+    worker: int
+    leading_worker: int
+    leads: bool
+
+
+def _worker_number() -> int:
+    """`JAX_PROCESS_ID`, or a Cloud TPU's worker id.
+
+    On a TPU, `jax.process_index()` is neither: it follows the wiring of the chips, and may change at each start.
+    See https://github.com/apple/axlearn/pull/745.
+    """
+    if jax.distributed.is_initialized():
+        return global_state.process_id
+    named = os.environ.get("TPU_WORKER_ID", "")
+    return int(named) if named.isdecimal() else jax.process_index()
+
+
+def find_place() -> Place:
+    """The lowest-numbered worker leads. Every process must call this at the same point."""
+    worker = _worker_number()
+    if jax.process_count() == 1:
+        return Place(worker, worker, leads=True)
+    everyone = process_allgather(np.array([worker, jax.process_index()], np.int32)).tolist()
+    leading_worker, leading_process = min(everyone)  # the process index settles a tie
+    return Place(worker, leading_worker, leads=leading_process == jax.process_index())
+
+
+def from_leader(value: Any, leads: bool) -> Any:
+    """The leader's JSON value. Every process must call this at the same point."""
     text = json.dumps(value, default=lambda x: x.item() if isinstance(x, np.generic) else repr(x)).encode()
     # Each length is another program to compile, so there are few of them. JSON ignores the spaces.
-    size = int(broadcast_one_to_all(np.int32(max(4096, 2 ** len(text).bit_length()))))
+    own_size = np.int32(max(4096, 2 ** len(text).bit_length()))
+    size = int(broadcast_one_to_all(own_size, is_source=leads))
     words = np.frombuffer(text[:size].ljust(size), np.int32)
-    return json.loads(broadcast_one_to_all(words).tobytes())
+    return json.loads(broadcast_one_to_all(words, is_source=leads).tobytes())
