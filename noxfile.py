@@ -7,6 +7,7 @@ import re
 import runpy
 import shlex
 import shutil
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,10 +25,26 @@ HAS_GPU = HAS_NVIDIA or HAS_APPLE or any(Path("/dev/dri").glob("renderD*"))
 HAS_TPU: bool = runpy.run_path("packages/jax-tpu/src/kernelmark_tpu/pci.py")["has_tpu"]()
 
 
+def release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))
+
+
 @dataclass(frozen=True)
 class Ecosystem:
     backend: str
     present: bool  # whether this machine has its hardware
+    oldest_macos: int = 0  # for which the locked framework has a wheel
+    oldest_arm_glibc: tuple[int, int] = (0, 0)  # likewise, on aarch64 Linux
+
+    def obstacle(self) -> str | None:
+        """Why the lock can't be installed here, if it can't."""
+        macos, glibc = platform.mac_ver()[0], platform.libc_ver()[1]
+        if macos and release(macos) < (self.oldest_macos,):
+            return f"the locked {self.backend} packages need macOS {self.oldest_macos} or later, and this is {macos}"
+        if glibc and platform.machine() == "aarch64" and release(glibc) < self.oldest_arm_glibc:
+            needed = ".".join(map(str, self.oldest_arm_glibc))
+            return f"the locked {self.backend} packages need glibc {needed} or later, and this is {glibc}"
+        return None
 
     @property
     def folder(self) -> Path:
@@ -40,17 +57,35 @@ class Ecosystem:
 
 ECOSYSTEMS = {
     "cpu": Ecosystem("numpy", present=True),
-    "cuda": Ecosystem("torch-cuda", HAS_NVIDIA),
-    "mps": Ecosystem("torch-mps", HAS_APPLE),
-    "ort": Ecosystem("ort", HAS_NVIDIA),
+    "cuda": Ecosystem("torch-cuda", HAS_NVIDIA, oldest_macos=14),
+    "mps": Ecosystem("torch-mps", HAS_APPLE, oldest_macos=14),
+    "ort": Ecosystem("ort", HAS_NVIDIA, oldest_macos=14, oldest_arm_glibc=(2, 34)),
     "tpu": Ecosystem("jax-tpu", HAS_TPU),
     "wgpu": Ecosystem("wgpu", HAS_GPU),
 }
 CORE = ECOSYSTEMS["cpu"]
 
 
+def cannot_run(session: nox.Session, reason: str) -> None:
+    """End a session. That is an error if the user asked for it by name, and a skip if bare `nox` chose it."""
+    options_that_choose = ("-s", "-e", "-k", "-t", "--session", "--keywords", "--tags")
+    if "NOXSESSION" in os.environ or any(argument.startswith(options_that_choose) for argument in sys.argv):
+        session.error(reason)
+    session.skip(reason)
+
+
+def require_webgpu_adapter(session: nox.Session) -> None:
+    """A server often has a GPU with only its compute driver, which WebGPU can't use."""
+    count = "from kernelmark_wgpu.adapter import available; print(len(available()), 'adapters')"
+    printed = session.run("python", "-c", count, silent=True, log=False)
+    if "0 adapters" in str(printed).splitlines():
+        cannot_run(session, "WebGPU found no adapter; install the GPU's Vulkan driver, or mesa-vulkan-drivers")
+
+
 def install(session: nox.Session, ecosystem: Ecosystem, *extras: str) -> None:
     """Sync the session's environment with a lock, unless it already is."""
+    if obstacle := ecosystem.obstacle():
+        cannot_run(session, f"{obstacle}; `pip install . ./{ecosystem.folder}` may find older ones")
     lock = ecosystem.folder / "requirements.lock"
     added = [*extras, *shlex.split(os.environ.get("KERNELMARK_WITH", ""))]
     if ecosystem.backend == "jax-tpu" and HAS_TPU:  # libtpu is not on every mirror, so it can't be locked
@@ -71,6 +106,8 @@ def install(session: nox.Session, ecosystem: Ecosystem, *extras: str) -> None:
 def device_session(name: str, ecosystem: Ecosystem) -> None:
     def run(session: nox.Session) -> None:
         install(session, ecosystem)
+        if name == "wgpu" and not session.posargs:
+            require_webgpu_adapter(session)
         arguments = session.posargs
         if not arguments or arguments[0] not in ("run", "ab", "tune", "list", "doctor", "compare", "show", "report"):
             arguments = ["run", *arguments]
