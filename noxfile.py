@@ -183,6 +183,6 @@ def lock(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Measure Kernelmark itself: all of benchmarks/, or the one named after `--`, with its options."""
     name, *options = session.posargs or [""]
-    install(session, CORE, *(["optuna", "kernel-tuner"] if name == "search" else []))
-    for benchmark in [name] if name else ["verdicts", "ab", "checking", "kernels", "overhead", "report"]:
+    install(session, CORE, *{"search": ["optuna", "kernel-tuner"], "faults": ["torch"], "": ["torch"]}.get(name, []))
+    for benchmark in [name] if name else ["verdicts", "ab", "checking", "faults", "kernels", "overhead", "report"]:
         session.run("python", "-m", f"benchmarks.{benchmark}", *options)
