@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import subjects
 from benchmarks.figures import publish, timed
-from kernelmark.run.ab import ab
+from kernelmark.run.control.ab import ab
 from kernelmark.run.request import Interpreter, Request
 
 

@@ -23,11 +23,12 @@ from benchmarks import subjects
 from benchmarks.figures import publish, timed
 from kernelmark.measure.statistics import Interval, verdict
 from kernelmark.results.row import Row
-from kernelmark.run.cases import Task
+from kernelmark.run.control.benchmark import run_case
+from kernelmark.run.control.supervisor import Supervisor
+from kernelmark.run.control.worker_life import Worker
+from kernelmark.run.plan.cases import Task
+from kernelmark.run.record.rows import Stamp
 from kernelmark.run.request import Request
-from kernelmark.run.rows import Stamp
-from kernelmark.run.station import Station
-from kernelmark.run.supervisor import run_case
 from kernelmark.workloads import Gram
 
 Trials = list[tuple[str, float]]  # each trial's verdict and seconds
@@ -47,10 +48,13 @@ def test_it(benchmark, percent):
 
 def _against_reference(kernel: str, trials: int) -> list[tuple[Row, float]]:
     """The whole of a case in a live worker: set-up, both checks, warm-up and sampling."""
-    stamp = Stamp(run_id="", started=datetime.now(UTC), label=None, commit=None)
-    with closing(Station(Request(load=[subjects.__file__], kernels=["reference", kernel]))) as station:
-        station.measure_peaks()
-        runs = [timed(partial(run_case, station, Task(Gram(rows=32, cols=32, seed=n)), stamp)) for n in range(trials)]
+    stamp = Stamp(run_id="", started=datetime.now(UTC), label=None, commit=None, backend="numpy")
+    request = Request(load=[subjects.__file__], kernels=["reference", kernel])
+    with closing(Supervisor(Worker(request))) as supervisor:
+        supervisor.worker.measure_peaks()
+        runs = [
+            timed(partial(run_case, supervisor, Task(Gram(rows=32, cols=32, seed=n)), stamp)) for n in range(trials)
+        ]
     return [(rows[1], seconds) for rows, seconds in runs]
 
 

@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import textwrap
 from pathlib import Path
 
@@ -14,8 +13,10 @@ from hypothesis import settings
 from kernelmark.backend import Settings
 from kernelmark.backends.numpy.device import NumPy
 from kernelmark.registry import Kernel
-from kernelmark.run.bench import Bench
-from kernelmark.run.protocol import MARKER_SIZE, Fault, Marker
+from kernelmark.run.marker import Marker
+from kernelmark.run.protocol import Fault
+from kernelmark.run.worker.active_case import ActiveCase
+from kernelmark.run.worker.checking import check_new_inputs, first_check
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -63,20 +64,16 @@ def kernels():
 def problems():
     """Both checks of some set-ups on one case, in this process, which is quick enough for thousands."""
     backend = NumPy(Settings())
-    with tempfile.TemporaryFile() as file:
-        file.truncate(MARKER_SIZE)
-        marker = Marker(file.fileno())
 
     def check(case, *set_ups, timed=False):
-        bench, found = Bench(backend, marker, case), []
-        hooks = dict.fromkeys(("default", "illegal", "known_fault"))
+        active, found = ActiveCase(backend, Marker(), case), []
         for slot, set_up in enumerate(set_ups):
-            kernel = Kernel(name="", workload="", backend="", set_up=set_up, space={}, baseline=False, **hooks)
-            found.append(bench.check(slot, kernel, {}, timed)["problem"])
+            kernel = Kernel(name="", workload="", backend="", set_up=set_up)
+            found.append(first_check(active, slot, kernel, {}, timed).parity.problem)
         for slot in range(len(set_ups)):
             try:
                 if not found[slot]:
-                    bench.recheck(slot, None)
+                    check_new_inputs(active, slot, None)
             except Fault as fault:
                 found[slot] = fault.message
         return found

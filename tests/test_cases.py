@@ -6,7 +6,7 @@ import pytest
 
 from kernelmark import Request
 from kernelmark.errors import UsageError
-from kernelmark.run.cases import select
+from kernelmark.run.plan.cases import select
 from kernelmark.workloads import WORKLOADS, Attention, Gram
 
 

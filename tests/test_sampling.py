@@ -26,7 +26,8 @@ class Simulated:
     shortest_sample_ns, warm = 50_000, True
 
     def __init__(self, *kernels, noise=0.03, seed=0):
-        self.kernels, self.noise, self.rng = kernels, noise, Random(seed)
+        self.kernels = range(len(kernels))
+        self.seconds, self.noise, self.rng = kernels, noise, Random(seed)
         self.now, self.ran, self.order, self.allocations, self.mood = 0.0, [0.0] * len(kernels), [], 1, 0.0
 
     def take(self, schedule):
@@ -34,7 +35,7 @@ class Simulated:
         for kernel, calls in schedule:
             self.mood = 0.99 * self.mood + self.rng.gauss(0, self.noise / 3)
             spike = 3 if self.rng.random() < self.noise else 1
-            seconds = self.kernels[kernel](self.ran[kernel]) * spike * 2 ** (self.mood + self.rng.gauss(0, self.noise))
+            seconds = self.seconds[kernel](self.ran[kernel]) * spike * 2 ** (self.mood + self.rng.gauss(0, self.noise))
             self.now += calls * seconds
             self.ran[kernel] += calls * seconds
             self.order.append(kernel)
@@ -53,7 +54,7 @@ def steady(seconds):
 
 
 def judged(ratio, noise, seed):
-    field = sample(Simulated(steady(1e-3 * ratio), steady(1e-3), noise=noise, seed=seed), [0, 1], Random(seed))
+    field = sample(Simulated(steady(1e-3 * ratio), steady(1e-3), noise=noise, seed=seed), Random(seed))
     return verdict(paired_speedup(field[0].ns, field[1].ns))
 
 
@@ -72,35 +73,35 @@ def test_five_percent_is_found():
     ids=["slow for 150 ms", "still speeding up at 200 ms"],
 )
 def test_a_slow_start_is_not_reported(kernel):
-    (series,) = sample(Simulated(kernel, noise=0), [0], Random(0)).values()
+    (series,) = sample(Simulated(kernel, noise=0), Random(0)).values()
     assert np.median(series.ns) == pytest.approx(3e5, rel=0.05)
 
 
 def test_rounds_are_shuffled_over_several_allocations():
-    rig = Simulated(steady(1e-3), steady(1e-3), noise=0.1)
-    field = sample(rig, [0, 1], Random(0))
-    rounds = np.reshape(rig.order[-2 * len(field[0].ns) :], (-1, 2))
+    timer = Simulated(steady(1e-3), steady(1e-3), noise=0.1)
+    field = sample(timer, Random(0))
+    rounds = np.reshape(timer.order[-2 * len(field[0].ns) :], (-1, 2))
     assert (rounds.sum(1) == 1).all()
     assert 0.35 < rounds[:, 0].mean() < 0.65
-    assert rig.allocations >= ALLOCATIONS
-    assert min(rig.ran) >= 0.2
+    assert timer.allocations >= ALLOCATIONS
+    assert min(timer.ran) >= 0.2
 
 
 def test_quick_calls_are_batched():
-    (series,) = sample(Simulated(steady(1e-6), noise=0), [0], Random(0)).values()
+    (series,) = sample(Simulated(steady(1e-6), noise=0), Random(0)).values()
     assert series.calls == 50
 
 
 def test_a_quick_kernel_is_not_timed_in_the_wake_of_a_slow_one():
-    rig = Simulated(steady(1e-2), lambda ran: 5e-4 if rig.order[-1] == 0 else 1e-4, noise=0)
-    assert max(sample(rig, [0, 1], Random(0))[1].ns) == pytest.approx(1e5)
+    timer = Simulated(steady(1e-2), lambda ran: 5e-4 if timer.order[-1] == 0 else 1e-4, noise=0)
+    assert max(sample(timer, Random(0))[1].ns) == pytest.approx(1e5)
 
 
 @pytest.mark.parametrize(("seconds", "most"), [(1e-3, 3), (1, 30), (60, 400)])
 def test_sampling_ends_however_noisy_or_slow(seconds, most):
-    rig = Simulated(steady(seconds), noise=0.5 * (seconds < 1))
-    assert len(sample(rig, [0], Random(0))[0].ns) >= 2
-    assert rig.now < most
+    timer = Simulated(steady(seconds), noise=0.5 * (seconds < 1))
+    assert len(sample(timer, Random(0))[0].ns) >= 2
+    assert timer.now < most
 
 
 def test_the_interval_holds_however_often_it_is_looked_at():

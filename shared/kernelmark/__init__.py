@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kernelmark.errors import Unsupported
     from kernelmark.registry import Plan, kernel
+    from kernelmark.run.control.benchmark import benchmark
     from kernelmark.run.request import Request
-    from kernelmark.run.supervisor import benchmark
     from kernelmark.tune.search import search
 
 __version__ = "0.1.0"
@@ -18,7 +18,7 @@ _HOMES = {
     "Plan": "registry",
     "Request": "run.request",
     "Unsupported": "errors",
-    "benchmark": "run.supervisor",
+    "benchmark": "run.control.benchmark",
     "kernel": "registry",
     "search": "tune.search",
 }

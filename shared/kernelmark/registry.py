@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernelmark.errors import UsageError
@@ -49,10 +49,13 @@ def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]
     return inspect.signature(function).parameters
 
 
-def call_by_name(function: Callable[..., Any], **offered: Any) -> Any:
-    """Call a function with those of the offered arguments that it names."""
-    parameters = _parameters(function)
-    return function(**{name: value for name, value in offered.items() if name in parameters})
+def _call_hook(hook: Callable[..., Any], case: Any, backend: Backend, config: Config) -> Any:
+    """Give a hook whichever of the case, the backend and the options it names. `**config` gets the other options."""
+    parameters = _parameters(hook)
+    takes_the_rest = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    arguments = {name: value for name, value in config.items() if takes_the_rest or name in parameters}
+    arguments |= {name: value for name, value in (("case", case), ("backend", backend)) if name in parameters}
+    return hook(**arguments)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,11 +64,11 @@ class Kernel:
     workload: str
     backend: str
     set_up: Callable[..., Any]
-    space: Space
-    default: Callable[..., Config] | None
-    illegal: Callable[..., str | None] | None
-    known_fault: Callable[..., str | None] | None
-    baseline: bool
+    space: Space = field(default_factory=dict)
+    default: Callable[..., Config] | None = None
+    illegal: Callable[..., str | None] | None = None
+    known_fault: Callable[..., str | None] | None = None
+    baseline: bool = False
 
     @property
     def options(self) -> list[str]:
@@ -74,13 +77,19 @@ class Kernel:
         named = [p.name for p in parameters if p.name != "backend" and p.kind is not p.VAR_KEYWORD]
         return list(dict.fromkeys([*self.space, *named]))
 
+    @cached_property
+    def _defaults(self) -> Config:
+        """The options' defaults in the set-up's own signature."""
+        parameters = _parameters(self.set_up).values()
+        return {p.name: p.default for p in parameters if p.name in self.options and p.default is not p.empty}
+
     def configs(self, case: Any, backend: Backend, pinned: Mapping[str, Sequence[Any]]) -> list[Config]:
         """Every point of the space, legal or not, with the pinned axes replaced or added."""
         configs: list[Config] = [{}]
         for name, axis in {**self.space, **pinned}.items():
             grown: list[Config] = []
             for config in configs:
-                values = call_by_name(axis, case=case, backend=backend, **config) if callable(axis) else axis
+                values = _call_hook(axis, case, backend, config) if callable(axis) else axis
                 grown += ({**config, name: value} for value in values)
                 if len(grown) > MAX_CONFIGS:
                     raise UsageError(f"{self.name} has over {MAX_CONFIGS:,} configurations; pin an axis with --config")
@@ -89,14 +98,13 @@ class Kernel:
 
     def complete(self, case: Any, backend: Backend, chosen: Config) -> Config:
         """Fill in what wasn't chosen: from `default`, else the set-up's own defaults, else an axis's first value."""
-        parameters = _parameters(self.set_up)
-        config = {n: p.default for n, p in parameters.items() if n in self.space and p.default is not p.empty}
+        config = {name: value for name, value in self._defaults.items() if name in self.space}
         if self.default:
-            config |= call_by_name(self.default, case=case, backend=backend)
+            config |= _call_hook(self.default, case, backend, config | chosen)
         config |= chosen
         for name, axis in self.space.items():
             if name not in config:
-                values = call_by_name(axis, case=case, backend=backend, **config) if callable(axis) else axis
+                values = _call_hook(axis, case, backend, config) if callable(axis) else axis
                 config[name] = next(iter(values))
         return {name: config[name] for name in self.options if name in config}
 
@@ -104,9 +112,10 @@ class Kernel:
         """The reason that a hook gives for a configuration, if any."""
         if hook is None:
             return None
-        defaults = {n: p.default for n, p in _parameters(self.set_up).items() if p.default is not p.empty}
-        reason = call_by_name(hook, **defaults | config | {"case": case, "backend": backend})
-        return None if not reason else reason if isinstance(reason, str) else "the kernel gives no reason"
+        reason = _call_hook(hook, case, backend, self._defaults | config)
+        if not reason:
+            return None
+        return reason if isinstance(reason, str) else "the kernel gives no reason"
 
     def plan(self, case: Any, backend: Backend, config: Config) -> Plan:
         extra = {"backend": backend} if "backend" in _parameters(self.set_up) else {}

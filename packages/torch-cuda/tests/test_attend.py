@@ -12,7 +12,7 @@ import kernelmark_cuda.attend.kernels  # noqa: F401
 from kernelmark.backend import Settings
 from kernelmark.measure.parity import Output, judge
 from kernelmark.registry import KERNELS
-from kernelmark.run.buffers import Buffers
+from kernelmark.run.worker.buffers import Buffers
 from kernelmark.workloads import Attention, DecayAttention
 from kernelmark_cuda.backend import open_backend
 

@@ -1,12 +1,12 @@
 import os
-import tempfile
 
 import pytest
 
 from kernelmark.backend import Settings
 from kernelmark.registry import KERNELS
-from kernelmark.run.bench import Bench
-from kernelmark.run.protocol import MARKER_SIZE, Marker
+from kernelmark.run.marker import Marker
+from kernelmark.run.worker.active_case import ActiveCase
+from kernelmark.run.worker.checking import first_check
 from kernelmark_mps import ECOSYSTEM
 
 os.environ.update(ECOSYSTEM.environment)  # before torch loads, as in a worker
@@ -21,16 +21,16 @@ def backend():
 
 
 @pytest.fixture(scope="session")
-def bench_for():
-    """`bench_for(backend, case)` is the worker's own checker and timer, in this process."""
-    with tempfile.TemporaryFile() as file:
-        file.truncate(MARKER_SIZE)
-        yield lambda backend, case: Bench(backend, Marker(file.fileno()), case)
+def active_case():
+    """`active_case(backend, case)` is the worker's own state for a case, in this process."""
+    return lambda backend, case: ActiveCase(backend, Marker(), case)
 
 
 @pytest.fixture(scope="session")
-def check(backend, bench_for):
-    """`check(case, name)` gives the columns of a shipped kernel's row, and its `problem`."""
+def check(backend, active_case):
+    """`check(case, name)` gives a shipped kernel's first check."""
     import kernelmark_mps.kernels  # noqa: F401
 
-    return lambda case, name: bench_for(backend, case).check(0, KERNELS["torch-mps", case.workload, name], {}, True)
+    return lambda case, name: first_check(
+        active_case(backend, case), 0, KERNELS["torch-mps", case.workload, name], {}, True
+    )

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from kernelmark.backend import Settings
 from kernelmark.errors import Unsupported
-from kernelmark.run.buffers import Buffers, Draw
+from kernelmark.run.worker.buffers import Buffers, Draw
 from kernelmark.workloads import WORKLOADS, Attention, DecayAttention, Gram
 from kernelmark_mps.backend import open_backend
 
@@ -74,7 +74,7 @@ def test_float32_products_are_true_float32():
 @pytest.mark.parametrize("workload", WORKLOADS.values())
 def test_eager_conforms(check, workload):
     cases = [workload.create(params) for params in workload.suites["conformance"]]
-    assert {case.name: problem for case in cases if (problem := check(case, "eager")["problem"])} == {}
+    assert {case.name: problem for case in cases if (problem := check(case, "eager").parity.problem)} == {}
 
 
 def test_a_formula_too_large_for_the_device_is_refused_before_it_allocates(backend, monkeypatch):

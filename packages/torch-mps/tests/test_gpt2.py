@@ -9,6 +9,7 @@ from kernelmark.backends.torch import gpt2
 from kernelmark.backends.torch.gpt2_case import Gpt2Step
 from kernelmark.errors import Unsupported, UsageError
 from kernelmark.registry import KERNELS
+from kernelmark.run.worker.checking import first_check
 
 SMALL = Gpt2Step(batch=3, sequence=9, layers=2, heads=3, width=24, vocab=50)
 
@@ -16,20 +17,23 @@ SMALL = Gpt2Step(batch=3, sequence=9, layers=2, heads=3, width=24, vocab=50)
 @pytest.mark.parametrize("name", ["eager", "sdpa"])
 def test_the_loss_and_gradients_match_float64_from_restored_weights(check, name):
     found = check(SMALL, name)  # two steps, each judged as the first
-    assert found["problem"] is None
-    assert 0 < found["rel_error"] < 1e-5
-    assert ("operator" in found["details"]) == (name == "sdpa")
+    assert found.parity.problem is None
+    assert 0 < found.parity.rel_error < 1e-5
+    assert ("operator" in found.details) == (name == "sdpa")
 
 
 @pytest.mark.usefixtures("check")
-def test_one_wrong_gradient_is_found_although_the_loss_is_right(backend, bench_for):
+def test_one_wrong_gradient_is_found_although_the_loss_is_right(backend, active_case):
     def faulty(case, backend):
         model = gpt2.build_model(case, backend)
         model.transformer.h[1].ln_2.bias.register_hook(lambda gradient: 1.001 * gradient)
         return gpt2.training_step(case, backend, model)
 
     kernel = replace(KERNELS["torch-mps", "gpt2-step", "sdpa"], set_up=faulty)
-    assert "the gradient of h.1.ln_2.bias is off" in bench_for(backend, SMALL).check(0, kernel, {}, False)["problem"]
+    assert (
+        "the gradient of h.1.ln_2.bias is off"
+        in first_check(active_case(backend, SMALL), 0, kernel, {}, False).parity.problem
+    )
 
 
 def test_a_step_trains_every_weight_and_a_reset_also_forgets_adams_moments(backend):

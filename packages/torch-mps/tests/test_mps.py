@@ -11,6 +11,8 @@ from kernelmark import Request, benchmark
 from kernelmark.backend import Job, Settings
 from kernelmark.errors import UsageError
 from kernelmark.registry import KERNELS
+from kernelmark.run.worker.checking import first_check
+from kernelmark.run.worker.timing import take_samples
 from kernelmark.workloads import Gram
 from kernelmark_mps.backend import Mps, open_backend
 
@@ -36,7 +38,7 @@ def mps(monkeypatch, queue):
 
 
 @pytest.mark.usefixtures("check")
-def test_an_asynchronous_5_ms_job_never_measures_below_5_ms(mps, queue, bench_for):
+def test_an_asynchronous_5_ms_job_never_measures_below_5_ms(mps, queue, active_case):
     def finish(x, out):
         time.sleep(0.005)
         torch.mm(x, x.T, out=out)
@@ -46,10 +48,10 @@ def test_an_asynchronous_5_ms_job_never_measures_below_5_ms(mps, queue, bench_fo
         queue.submit(finish, x, out)
         return out
 
-    bench = bench_for(mps, Gram(rows=8, cols=8))
+    active = active_case(mps, Gram(rows=8, cols=8))
     kernel = replace(KERNELS["torch-mps", "gram", "eager"], set_up=lambda case: submit)
-    assert bench.check(0, kernel, {}, True)["problem"] is None
-    timings = bench.time([(0, 1)] * 100 + [(0, 4)] * 10)
+    assert first_check(active, 0, kernel, {}, True).parity.problem is None
+    timings = take_samples(active, [(0, 1)] * 100 + [(0, 4)] * 10)
     assert min(timing.ns for timing in timings) >= 5e6
 
 

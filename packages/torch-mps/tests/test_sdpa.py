@@ -37,12 +37,12 @@ def cases(draw):
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(cases())
 def test_any_attention_matches_the_oracle(check, case):
-    assert check(case, "sdpa")["problem"] is None
+    assert check(case, "sdpa").parity.problem is None
 
 
 @pytest.mark.parametrize("params", Attention.suites["conformance"], ids=lambda params: Attention(**params).name)
 def test_conformance(check, params):
-    assert check(Attention(**params), "sdpa")["problem"] is None
+    assert check(Attention(**params), "sdpa").parity.problem is None
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_conformance(check, params):
 )
 def test_a_dense_bias_is_the_last_resort(check, params, form):
     found = check(Attention(**{"q_len": 16, "kv_len": 16} | params), "sdpa")
-    assert (found["problem"], found["details"]["mask"]) == (None, form)
+    assert (found.parity.problem, found.details["mask"]) == (None, form)
 
 
 def bound(case, pinned=None):

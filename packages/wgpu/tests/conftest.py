@@ -8,7 +8,7 @@ import pytest
 from kernelmark.backend import Settings
 from kernelmark.errors import UsageError
 from kernelmark.measure.parity import Output, judge
-from kernelmark.registry import KERNELS, call_by_name
+from kernelmark.registry import KERNELS
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -49,7 +49,7 @@ def check(backend):
     def run(case, name, **chosen):
         kernel = KERNELS["wgpu", case.workload, name]
         config = kernel.complete(case, backend, chosen)
-        assert not (kernel.illegal and call_by_name(kernel.illegal, case=case, backend=backend, **config))
+        assert not kernel.ask(kernel.illegal, case, backend, config)
         backend.admit(case)
         tensors = case.inputs(1)
         call = kernel.plan(case, backend, config).bind(*map(backend.upload, tensors))

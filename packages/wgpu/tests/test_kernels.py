@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelmark.errors import Unsupported
-from kernelmark.registry import KERNELS, call_by_name
+from kernelmark.registry import KERNELS
 from kernelmark.workloads import Attention, DecayAttention, Gram
 
 BOTH = pytest.mark.parametrize("kernel", ["unfused", "fused"])
@@ -163,7 +163,7 @@ def test_every_default_is_legal_on_the_smallest_adapter(backend, sizes, heads, s
         for case, name in cases.items():
             kernel = KERNELS["wgpu", case.workload, name]
             config = kernel.complete(case, backend, {})
-            assert call_by_name(kernel.illegal, case=case, backend=backend, **config) is None
+            assert kernel.ask(kernel.illegal, case, backend, config) is None
 
 
 @pytest.mark.parametrize(
@@ -180,4 +180,4 @@ def test_every_default_is_legal_on_the_smallest_adapter(backend, sizes, heads, s
 )
 def test_illegal_configurations_say_why(backend, chosen, reason):
     case, kernel = DecayAttention(), KERNELS["wgpu", "decay-attention", "fused"]
-    assert reason in call_by_name(kernel.illegal, case=case, backend=backend, **kernel.complete(case, backend, chosen))
+    assert reason in kernel.ask(kernel.illegal, case, backend, kernel.complete(case, backend, chosen))

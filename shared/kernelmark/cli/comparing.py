@@ -49,7 +49,7 @@ def ab(
     from kernelmark.cli.progress import terminal
     from kernelmark.measure.statistics import THRESHOLD
     from kernelmark.results.compare import compare
-    from kernelmark.run.ab import ab
+    from kernelmark.run.control.ab import ab
 
     if not (before or after or before_env or after_env):
         raise UsageError("ab needs two sides: give --before and --after, or --before-env and --after-env")

@@ -8,8 +8,8 @@ from kernelmark.backend import PACKAGES, ecosystems, how_to_get
 from kernelmark.cli.document import Section
 from kernelmark.errors import UsageError
 from kernelmark.results import text
+from kernelmark.run.control.worker_life import Worker
 from kernelmark.run.request import Request
-from kernelmark.run.station import Station
 from kernelmark.workloads import workloads_of
 from kernelmark.workloads.parameters import Derived, spell
 
@@ -27,8 +27,8 @@ def _parameter(field: Field[Any]) -> dict[str, str]:
 
 
 def workload_records(request: Request) -> list[Record]:
-    with closing(Station(request)) as station:
-        kernels = station.catalogue.kernels
+    with closing(Worker(request)) as worker:
+        kernels = worker.fetch_info().kernels
     return [
         {
             "workload": name,
@@ -38,7 +38,7 @@ def workload_records(request: Request) -> list[Record]:
             "backend": request.backend,
             "kernels": [asdict(kernel) for kernel in kernels if kernel.workload == name],
         }
-        for name, workload in workloads_of(station.ecosystem).items()
+        for name, workload in workloads_of(worker.ecosystem).items()
     ]
 
 
@@ -54,8 +54,8 @@ def workload_section(record: Record) -> Section:
 
 def _examine(name: str) -> Record:
     try:
-        with closing(Station(Request(backend=name))) as station:
-            found = station.catalogue
+        with closing(Worker(Request(backend=name))) as worker:
+            found = worker.fetch_info()
     except UsageError as error:
         return {"backend": name, "status": "broken", "advice": str(error)}
     facts = {"device": asdict(found.device), "timer": found.timer, "host_memory": found.host_memory}

@@ -16,7 +16,7 @@ def run(request: Request, style: FormatOption = Format.table, stats: StatsOption
     from kernelmark.cli.progress import terminal
     from kernelmark.cli.run_tables import run_sections
     from kernelmark.results.summary import printed
-    from kernelmark.run.supervisor import benchmark
+    from kernelmark.run.control.benchmark import benchmark
 
     with terminal() as listener:
         rows = benchmark(request, listener)

@@ -8,7 +8,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column
 
 from kernelmark.results.text import printable
-from kernelmark.run.session import Listener
+from kernelmark.run.record.listener import Listener
 
 
 class Terminal(Listener):

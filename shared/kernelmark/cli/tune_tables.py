@@ -46,28 +46,28 @@ def tune_sections(rows: Sequence[Row], stats: bool) -> Iterator[Section]:
 
 def space_sections(spaces: Sequence[Space]) -> Iterator[Section]:
     for space in spaces:
-        reasons = Counter(entry.refusal.message for entry in space.entries if entry.refusal)
+        reasons = Counter(candidate.refusal.message for candidate in space.candidates if candidate.refusal)
         yield Section(
             f"{space.default.kernel} on {' '.join(space.task.key)}: "
-            f"{len(space.entries):,} configurations, {len(space.legal):,} legal",
+            f"{len(space.candidates):,} configurations, {len(space.legal):,} legal",
             notes=[
                 *(f"{count:,} illegal: {reason}" for reason, count in reasons.most_common(_TRIALS_SHOWN)),
                 f"default: {text.assignments(space.default.config)}",
             ],
         )
-    for same in grouped(spaces, lambda space: tuple(entry.key for entry in space.legal)):
+    for same in grouped(spaces, lambda space: tuple(candidate.key for candidate in space.legal)):
         title = f"Legal for {' and '.join(space.task.case.name for space in same)}"
-        yield Section(title, notes=[text.assignments(entry.config) for entry in same[0].legal])
+        yield Section(title, notes=[text.assignments(candidate.config) for candidate in same[0].legal])
 
 
 def space_records(spaces: Sequence[Space]) -> Iterator[dict[str, Any]]:
     for space in spaces:
-        for entry in space.entries:
+        for candidate in space.candidates:
             yield {
                 "workload": space.task.case.workload,
                 "case": space.task.case.name,
-                "kernel": entry.kernel,
-                "config": entry.config,
-                "legal": not entry.refusal,
-                "reason": entry.refusal and entry.refusal.message,
+                "kernel": candidate.kernel,
+                "config": candidate.config,
+                "legal": not candidate.refusal,
+                "reason": candidate.refusal and candidate.refusal.message,
             }

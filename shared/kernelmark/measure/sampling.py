@@ -12,17 +12,25 @@ import numpy as np
 from kernelmark.backend import Timing
 from kernelmark.measure.statistics import FEWEST_ROUNDS, THRESHOLD, Interval, median_interval, paired_speedup, verdict
 
-WARM_UP_S, LONGEST_WARM_UP_S = 0.2, 2.0
-BUDGET_S, SLOW_BUDGET_S = (1.0, 30.0)  # for each kernel; the second is for those too slow to finish the fewest rounds
+WARM_UP_S = 0.2
+LONGEST_WARM_UP = 10  # times the usual one, for a kernel that keeps getting faster
+BUDGET_S = 1.0  # for each kernel, and twice that while a verdict is missing
+SLOW_BUDGET_S = 30.0  # for each kernel, where they are too slow to finish the fewest rounds
 ALLOCATIONS = 4
 MOST_ROUNDS = 2000
 
+_BATCH_S = 0.004  # of rounds between two looks at the intervals, at first
 
-class Rig(Protocol):
-    """Kernels, by number, that are ready to be timed."""
+
+class Timer(Protocol):
+    """Times some kernels, which it knows by number."""
 
     shortest_sample_ns: int
     warm: bool  # whether a sample is meant to find the caches warm
+
+    @property
+    def kernels(self) -> Sequence[int]:
+        """The kernels to sample, with the baseline first."""
 
     def take(self, schedule: Sequence[tuple[int, int]]) -> list[Timing]:
         """One sample for each (kernel, calls), in order."""
@@ -48,39 +56,53 @@ class Series:
         return [timing.ns for timing in self.timings]
 
 
-def warm_up(rig: Rig, kernel: int, least_s: float = WARM_UP_S) -> Series:
+def _warm_up_batch(timer: Timer, kernel: int, series: Series, samples: int) -> float:
+    """Take samples that don't count, and learn from them how to batch calls. Returns a call's nanoseconds."""
+    before = timer.clock()
+    timings = timer.take([(kernel, series.calls)] * samples)
+    calls = series.calls * samples
+    call_s = max((timer.clock() - before) / calls, 1e-8)
+    ns = max(median(timing.ns for timing in timings), 1.0)
+
+    series.warmup_calls += calls
+    series.calls = max(1, ceil(timer.shortest_sample_ns / ns))
+    series.cost_s = series.calls * call_s
+    return ns
+
+
+def warm_up(timer: Timer, kernel: int, least_s: float = WARM_UP_S) -> Series:
     """Run a kernel for `least_s`, and on for as long as it keeps getting faster."""
-    series, start, count, previous, steady = Series(), rig.clock(), 1, None, 0.93
+    series, start = Series(), timer.clock()
+    samples, previous_ns = 1, None
+    level = 0.93  # a batch that takes more than this share of the last one's time has levelled off
     while True:
-        before = rig.clock()
-        timings = rig.take([(kernel, series.calls)] * count)
-        series.warmup_calls += series.calls * count
-        ns = max(median(timing.ns for timing in timings), 1.0)
-        call_s = max((rig.clock() - before) / (series.calls * count), 1e-8)
-        series.calls = max(1, ceil(rig.shortest_sample_ns / ns))
-        series.cost_s = series.calls * call_s
-        left = least_s - (rig.clock() - start)
-        if left <= 0:
-            if (previous and ns > steady * previous) or -left > least_s * (LONGEST_WARM_UP_S / WARM_UP_S - 1):
+        ns = _warm_up_batch(timer, kernel, series, samples)
+        spent_s = timer.clock() - start
+        batch_s = least_s / 4
+        if spent_s < least_s:
+            batch_s = min(batch_s, 1.01 * least_s - spent_s)
+        else:
+            levelled_off = previous_ns is not None and ns > level * previous_ns
+            out_of_time = spent_s > LONGEST_WARM_UP * least_s
+            if levelled_off or out_of_time:
                 return series
-            steady = 0.98  # it was still speeding up, so now it has to level off
-        previous = ns
-        count = ceil((least_s / 4 if left <= 0 else min(least_s / 4, left + least_s / 100)) / series.cost_s)
+            level = 0.98  # it was still speeding up, so now it has to be nearly flat
+        samples, previous_ns = ceil(batch_s / series.cost_s), ns
 
 
-def take_rounds(rig: Rig, field: dict[int, Series], rounds: int, rng: Random) -> None:
-    """Add one sample of each kernel to its series, `rounds` times, each time in a new order."""
-    slowest = max(series.cost_s for series in field.values())
-    plan: list[tuple[int, bool]] = []
+def take_rounds(timer: Timer, samples: dict[int, Series], rounds: int, rng: Random, keep: bool = True) -> None:
+    """Take one sample of each kernel, `rounds` times, each time in a new order. Unless kept, they only warm up."""
+    slowest_s = max(series.cost_s for series in samples.values())
+    steps: list[tuple[int, bool]] = []  # a kernel, and whether its sample counts
     for _ in range(rounds):
-        for kernel in rng.sample(list(field), len(field)):
-            if rig.warm and 2 * field[kernel].cost_s < slowest:
-                plan.append((kernel, False))  # a far longer kernel has emptied the caches
-            plan.append((kernel, True))
-    timings = rig.take([(kernel, field[kernel].calls) for kernel, _ in plan])
-    for (kernel, counts), timing in zip(plan, timings, strict=True):
+        for kernel in rng.sample(list(samples), len(samples)):
+            if timer.warm and 2 * samples[kernel].cost_s < slowest_s:
+                steps.append((kernel, False))  # a far longer kernel has emptied the caches
+            steps.append((kernel, keep))
+    timings = timer.take([(kernel, samples[kernel].calls) for kernel, _ in steps])
+    for (kernel, counts), timing in zip(steps, timings, strict=True):
         if counts:
-            field[kernel].timings.append(timing)
+            samples[kernel].timings.append(timing)
 
 
 def settled(ratio: Interval) -> bool:
@@ -90,28 +112,45 @@ def settled(ratio: Interval) -> bool:
     low, high, threshold = log(ratio.low), log(ratio.high), log(1 + THRESHOLD)
     same = -threshold <= low and high <= threshold
     apart = low > threshold or high < -threshold
-    return same or high - low <= (0.05 if apart else 0.02)
+    narrow = high - low <= (0.05 if apart else 0.02)
+    return same or narrow
 
 
-def sample(rig: Rig, kernels: Sequence[int], rng: Random) -> dict[int, Series]:
+def may_stop(series: Sequence[Series], allocations: int, spent_s: float) -> bool:
+    """The stopping rule. `series` starts with the baseline's, and `spent_s` is the time used for each kernel."""
+    baseline, *others = series
+    rounds = len(baseline.timings)
+    if spent_s > SLOW_BUDGET_S or rounds >= MOST_ROUNDS:
+        return True
+    if allocations < ALLOCATIONS or rounds < FEWEST_ROUNDS:
+        return False
+
+    ratios = [paired_speedup(baseline.ns, other.ns) for other in others]
+    undecided = any(verdict(ratio) == "inconclusive" for ratio in ratios)
+    if spent_s > (2 * BUDGET_S if undecided else BUDGET_S):
+        return True
+    if not others:  # a kernel on its own is held against its own median
+        ratios = [median_interval(np.divide(baseline.ns, median(baseline.ns)))]
+    return all(map(settled, ratios))
+
+
+def sample(timer: Timer, rng: Random) -> dict[int, Series]:
     """Time kernels against the first of them, or one kernel against nothing."""
-    field = {kernel: warm_up(rig, kernel) for kernel in kernels}
-    first, *others = field.values()
-    round_s = sum(series.cost_s for series in field.values())
-    start, allocations, allocation_s = rig.clock(), 1, 0.0
+    samples = {kernel: warm_up(timer, kernel) for kernel in timer.kernels}
+    series = list(samples.values())
+    round_s = sum(one.cost_s for one in series)
+    first_batch = min(max(2, ceil(_BATCH_S / round_s)), 16)
+
+    start, allocations, allocation_s = timer.clock(), 1, 0.0
     while True:
-        rounds = max(2, min(ceil(0.004 / round_s), 16), len(first.timings) // 8)
-        take_rounds(rig, field, rounds, rng)
-        taken, spent = len(first.timings), (rig.clock() - start) / len(field)
-        if spent > SLOW_BUDGET_S or taken >= MOST_ROUNDS:
-            return field
-        if allocations >= ALLOCATIONS and taken >= FEWEST_ROUNDS:
-            ratios = [paired_speedup(first.ns, other.ns) for other in others]
-            alone = median_interval(np.log(first.ns) - np.median(np.log(first.ns))).exp()
-            undecided = any(verdict(ratio) == "inconclusive" for ratio in ratios)
-            if spent > BUDGET_S * (1 + undecided) or all(map(settled, ratios or [alone])):
-                return field
-        if allocations < ALLOCATIONS or allocation_s < rounds * round_s / 2:
-            before = rig.clock()
-            rig.reallocate()
-            allocations, allocation_s = allocations + 1, rig.clock() - before
+        rounds = max(first_batch, len(series[0].timings) // 8)
+        take_rounds(timer, samples, rounds, rng)
+        if may_stop(series, allocations, (timer.clock() - start) / len(series)):
+            return samples
+
+        cheap_to_reallocate = allocation_s < rounds * round_s / 2
+        if allocations < ALLOCATIONS or cheap_to_reallocate:
+            before = timer.clock()
+            timer.reallocate()
+            allocations += 1
+            allocation_s = timer.clock() - before

@@ -74,6 +74,31 @@ def mean_interval(values: ArrayLike, alpha: float = ALPHA) -> Interval:
     return Interval(mean, mean - margin, mean + margin)
 
 
+def median_over_processes(samples: Sequence[Sequence[float]]) -> Interval:
+    """The median of all the processes' samples. A process has a bias of its own, so the bounds are over processes."""
+    pooled = median_interval(np.concatenate(samples))
+    if len(samples) == 1:
+        return pooled
+    between = _geometric_mean([float(np.median(own)) for own in samples], ALPHA)
+    return Interval(pooled.estimate, min(between.low, pooled.estimate), max(between.high, pooled.estimate))
+
+
+def speedup_over_processes(
+    baseline: Sequence[Sequence[float]], candidate: Sequence[Sequence[float]], alpha: float = ALPHA
+) -> Interval:
+    """From each side's samples in each process. With several processes, the bounds are over their ratios."""
+    speedups = [
+        # Samples from the same rounds are equal in number.
+        paired_speedup(old, new) if len(old) == len(new) else ratio_of_medians(old, new).inverse()
+        for old, new in zip(baseline, candidate, strict=True)
+    ]
+    return speedups[0] if len(speedups) == 1 else _geometric_mean([one.estimate for one in speedups], alpha)
+
+
+def _geometric_mean(values: Sequence[float], alpha: float) -> Interval:
+    return mean_interval(np.log(values), alpha).exp()
+
+
 def verdict(speedup: Interval, threshold: float = THRESHOLD) -> str:
     """`same`, `faster`, `slower` or `inconclusive`. The threshold applies alike to a ratio and to its inverse."""
     upper, lower = 1 + threshold, 1 / (1 + threshold)

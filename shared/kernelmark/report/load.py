@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from kernelmark.errors import UsageError
 from kernelmark.results.parquet import JSON_COLUMNS, SCHEMA
 from kernelmark.results.row import IDENTITY, SCHEMA_VERSION, STATUSES, Row, require_known_version
-from kernelmark.run.cases import PARITY_SUITES
+from kernelmark.run.plan.cases import PARITY_SUITES
 
 _UNUSED = (
     *("calls_per_sample", "warmup_calls", "host_median_ns", "compile_ns", "tokens"),

@@ -1,43 +1,156 @@
-"""What the supervisor and the worker share: faults, and a marker that says whose code is running."""
+"""Every message that crosses the boundary between the supervisor and a worker.
 
-import mmap
-import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+Each method of `Commands` is one message, and its result is the reply. The worker's `Server` implements the methods and
+the supervisor calls them on a `Connection`, so mypy checks both ends. `wire.py` turns them into lines of JSON.
+"""
 
-NOBODY = -1
-_LAYOUT = struct.Struct("qq")
-MARKER_SIZE = _LAYOUT.size
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from kernelmark.backend import Device, Ecosystem, Settings, Timing
+from kernelmark.measure.parity import Parity
+from kernelmark.registry import Config
+from kernelmark.run.marker import NOBODY
+from kernelmark.workloads.case import Params
+
+Slot = int  # numbers a kernel, with its configuration, among those that run on one case
 
 
+@dataclass(eq=False)
 class Fault(Exception):
     """A kernel's row ends here, with this status."""
 
-    def __init__(self, status: str, message: str, slot: int = NOBODY, certain: bool = False) -> None:
-        super().__init__(message)
-        self.status, self.message, self.slot = status, message, slot
-        self.certain = certain  # another kernel can't have caused it
+    status: str
+    message: str
+    slot: Slot = NOBODY
+    certain: bool = False  # whether no other kernel can have caused it
+
+    def __str__(self) -> str:
+        return self.message
 
 
-class Marker:
-    """Shared memory that outlives a crash. Unlike a message, writing it wakes no other process between samples."""
+class CaseKey(NamedTuple):
+    """All that a worker needs to make a case again."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._memory = mmap.mmap(descriptor, MARKER_SIZE)
-        self._step = 0
-        self.set(NOBODY)
+    workload: str
+    params: Params
 
-    def set(self, slot: int) -> None:
-        self._step += 1
-        _LAYOUT.pack_into(self._memory, 0, slot, self._step)
 
-    def read(self) -> tuple[int, int]:
-        """The running kernel's slot, and a number that changes with each step."""
-        return _LAYOUT.unpack_from(self._memory)
+@dataclass(frozen=True, kw_only=True)
+class KernelInfo:
+    """A registered kernel, as the supervisor knows it."""
 
-    @contextmanager
-    def running(self, slot: int) -> Iterator[None]:
-        """After an exception the marker stays, to name the culprit."""
-        self.set(slot)
-        yield
-        self.set(NOBODY)
+    name: str
+    workload: str
+    baseline: bool
+    options: list[str]
+    tunable: bool
+    loaded: bool  # whether it comes from the user's own file
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerInfo:
+    """What a worker reports once its backend is open."""
+
+    device: Device
+    timer: str
+    cache: str
+    shortest_sample_ns: int
+    host_memory: int
+    platform: str
+    neighbours: str  # a digest of the modules that the user's files imported
+    seed: int  # for the order of samples, which all the hosts of a mesh must share
+    kernels: list[KernelInfo]
+
+
+class Configured(NamedTuple):
+    """A whole configuration, with what the kernel's hooks say of it."""
+
+    config: Config
+    illegal: str | None
+    known_fault: str | None
+
+
+class Peaks(NamedTuple):
+    """The most that the device can do in a second."""
+
+    flops: dict[str, float]  # by precision
+    bandwidth: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FirstCheck:
+    """What was learnt by setting a kernel up and judging its first calls."""
+
+    parity: Parity
+    timed: bool  # whether the kernel may be timed, if it is right
+    precision: str
+    error_limit: float
+    compile_ns: float
+    memory_peak_bytes: int | None
+    details: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceState:
+    memory: int | None  # the bytes now allocated
+    conditions: dict[str, Any]  # clocks and the like
+
+
+class Commands(Protocol):
+    """Any of these may raise a `Fault`, or a `UsageError` where the request itself is at fault."""
+
+    def open(self, ecosystem: Ecosystem, settings: Settings, sources: dict[str, str], host_memory: int) -> WorkerInfo:
+        """Open the backend and load the user's files, whose text `sources` holds by path. It is the first message."""
+
+    def peaks(self) -> Peaks:
+        """Measure or look up the device's peaks."""
+
+    def agree(self, value: Any) -> Any:
+        """Where several hosts drive one mesh, give all of them the leader's JSON value."""
+
+    def space(self, case: CaseKey, kernel: str, pinned: dict[str, list[Any]]) -> list[Config]:
+        """List every configuration of a kernel, legal or not."""
+
+    def configure(self, case: CaseKey, kernel: str, chosen: list[Config]) -> list[Configured]:
+        """Complete each partial configuration."""
+
+    # The rest make up one case's sequence, in the order in which they are first sent.
+
+    def begin(self, case: CaseKey) -> None:
+        """Start on a case, with no kernel set up. Its inputs and their answer are kept while it stays the same."""
+
+    def check(self, slot: Slot, kernel: str, config: Config, timed: bool) -> FirstCheck:
+        """Set a kernel up, and check it on the inputs that all the kernels share."""
+
+    def time(self, schedule: list[tuple[Slot, int]]) -> list[Timing]:
+        """Take one sample for each slot and number of calls, in order."""
+
+    def reallocate(self, slots: list[Slot]) -> None:
+        """Move the inputs to other memory, and bind these kernels to it."""
+
+    def state(self) -> DeviceState:
+        """Read the device's memory use and clocks."""
+
+    def require_unchanged_inputs(self) -> None:
+        """Fail if sampling has changed an input."""
+
+    def check_timed_call(self, slot: Slot) -> None:
+        """Check the very call that was timed, in the state that timing left it in."""
+
+    def check_new_inputs(self, slot: Slot, host_ns: float | None) -> None:
+        """Check on values that the worker has never seen. `host_ns` is the time that sampling found, if any."""
+
+    def drop(self, slot: Slot) -> None:
+        """Forget a kernel that has failed, and the arrays that it may have harmed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    """What comes back for each message. At most one of `value`, `fault` and `usage_error` is set."""
+
+    value: Any = None
+    fault: Fault | None = None
+    usage_error: str | None = None
+    device_broken: bool = False  # whether the worker is of no further use
+    seconds: float = 0.0  # that the worker spent on the message, by its own clock

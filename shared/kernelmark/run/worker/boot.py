@@ -17,7 +17,7 @@ def main() -> None:
         if spec and spec.loader:
             sys.modules[name] = module = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
-    importlib.import_module("kernelmark.run.worker").serve(int(channel), int(marker))
+    importlib.import_module("kernelmark.run.worker.main").serve(int(channel), int(marker))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A Dask cluster as a site. Each Dask worker keeps a station on its own device; the client alone writes results."""
+"""A Dask cluster as a pool. Each Dask worker supervises its own device, and the client alone writes results."""
 
 import secrets
 import threading
@@ -9,31 +9,35 @@ from typing import Any
 
 from kernelmark.errors import UsageError
 from kernelmark.results import tuned
+from kernelmark.run.control.candidates import Winners
+from kernelmark.run.control.pool import Result
+from kernelmark.run.control.supervisor import Supervisor
+from kernelmark.run.control.worker_life import Worker
 from kernelmark.run.request import Request
-from kernelmark.run.site import Result
-from kernelmark.run.station import Station
 
 _CONNECT_S, _FIRST_WORKER_S = 5, 600
 
 _device = threading.Lock()  # however many threads a Dask worker has, its device does one thing at a time
-_stations: dict[str, Station] = {}
+_supervisors: dict[str, Supervisor] = {}
 
 
 def _release(token: str) -> None:
-    if station := _stations.pop(token, None):
-        station.close()
+    if supervisor := _supervisors.pop(token, None):
+        supervisor.close()
 
 
-def _work_here(token: str, make: Callable[[], Station], work: Callable[[Station, Any], Result], item: Any) -> Result:
+def _work_here(
+    token: str, request: Request, winners: Winners, work: Callable[[Supervisor, Any], Result], item: Any
+) -> Result:
     with _device:
-        for other in [other for other in _stations if other != token]:  # left by a client that was killed
+        for other in [other for other in _supervisors if other != token]:  # left by a client that was killed
             _release(other)
-        if token not in _stations:
-            _stations[token] = make()
-        return work(_stations[token], item)
+        if token not in _supervisors:
+            _supervisors[token] = Supervisor(Worker(request), winners)
+        return work(_supervisors[token], item)
 
 
-class Cluster:
+class DaskPool:
     def __init__(self, request: Request, note: Callable[[str], None]) -> None:
         try:
             import distributed
@@ -42,7 +46,7 @@ class Cluster:
         self._dask, self._token = distributed, secrets.token_hex(8)
         self._workers: list[str] | None = None
         _ = request.sources  # read here, so that the kernel files travel with the request
-        self._here = partial(_work_here, self._token, partial(Station, request, winners=tuned.read_all()))
+        self._here = partial(_work_here, self._token, request, tuned.read_all())
         try:
             self._client = distributed.Client(request.scheduler, timeout=_CONNECT_S, set_as_default=False)
             if not self._client.nthreads():
@@ -55,11 +59,11 @@ class Cluster:
     def width(self) -> int:
         return max(1, len(self._client.nthreads(self._workers)))
 
-    def _submit(self, work: Callable[[Station, Any], Any], item: Any, workers: list[str] | None, **more: Any) -> Any:
+    def _submit(self, work: Callable[[Supervisor, Any], Any], item: Any, workers: list[str] | None, **more: Any) -> Any:
         task = partial(self._here, work, item)  # closed, so that Dask doesn't look for keys inside the item
         return self._client.submit(task, key=f"kernelmark-{secrets.token_hex(8)}", workers=workers, **more)
 
-    def map(self, work: Callable[[Station, Any], Result], items: Iterable[Any]) -> Iterator[Result]:
+    def map(self, work: Callable[[Supervisor, Any], Result], items: Iterable[Any]) -> Iterator[Result]:
         futures = [self._submit(work, item, self._workers) for item in items]
         for future in self._dask.as_completed(futures, loop=self._client.loop):
             try:
@@ -68,8 +72,8 @@ class Cluster:
                 raise UsageError(f"Dask gave up after losing several workers; --resume goes on: {error}") from error
 
     def keep_to(self, device: str) -> None:
-        def matches(station: Station, _: None) -> str | None:
-            return _own_address() if station.catalogue.device.name == device else None
+        def matches(supervisor: Supervisor, _: None) -> str | None:
+            return _own_address() if supervisor.worker.fetch_info().device.name == device else None
 
         # Loosely placed, so that a worker which dies meanwhile doesn't leave its question waiting for ever.
         asked = [self._submit(matches, None, [worker], allow_other_workers=True) for worker in self._client.nthreads()]

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from kernelmark.errors import UsageError, unknown
+from kernelmark.run.plan.suite_file import Grid, read_suite
 from kernelmark.run.request import Request
-from kernelmark.run.suite_file import Grid, read_suite
 from kernelmark.workloads import Case
 
 MAX_CASES = 100_000

@@ -1,0 +1,58 @@
+"""`kernelmark run`: case → inputs → kernel → parity → samples → row → Parquet."""
+
+from contextlib import closing
+from functools import partial
+
+from kernelmark.results.row import Row
+from kernelmark.run.control.pool import agree
+from kernelmark.run.control.sequence import CHECK_ONLY, Procedure
+from kernelmark.run.control.starting import open_pool, plan_run
+from kernelmark.run.control.supervisor import Supervisor
+from kernelmark.run.plan.cases import Task
+from kernelmark.run.record.journal import recording
+from kernelmark.run.record.listener import Listener
+from kernelmark.run.record.rows import Stamp
+from kernelmark.run.record.speedups import against_first
+from kernelmark.run.request import Request
+
+
+def run_case(supervisor: Supervisor, task: Task, stamp: Stamp) -> list[Row]:
+    worker = supervisor.worker
+    candidates = supervisor.candidates(task.case)
+    procedure, processes = CHECK_ONLY, 1
+    if task.timed and worker.fetch_info().device.timed:
+        procedure, processes = Procedure(), worker.request.processes
+        worker.measure_peaks()
+
+    by_process = []
+    for _ in range(processes):
+        if processes > 1:
+            worker.close_if_used()
+        by_process.append(supervisor.measure(task.case, candidates, procedure))
+
+    rows = [
+        supervisor.row(stamp, task, candidate, [outcomes[slot] for outcomes in by_process])
+        for slot, candidate in enumerate(candidates)
+    ]
+    return against_first(rows)
+
+
+def benchmark(request: Request, listener: Listener | None = None) -> list[Row]:
+    """Check and time kernels, store the rows, and return them. Raises `UsageError` for a request that can't run."""
+    listener = listener or Listener()
+    with closing(open_pool(request, listener)) as pool:
+        plan = plan_run(request, pool, listener)
+        with recording(plan, listener, "run", partial(agree, pool)) as (journal, stamp):
+            finished = {(row.workload, row.case) for row in journal.rows}
+            waiting = {task.key: task for task in plan.tasks if task.key not in finished}
+            results = pool.map(partial(run_case, stamp=stamp), list(waiting.values()))
+            while waiting:
+                total, upcoming = len(plan.tasks), next(iter(waiting))
+                listener.progress(total - len(waiting), total, " ".join(upcoming))
+                rows = next(results)
+                journal.add(rows)
+                del waiting[rows[0].workload, rows[0].case]
+
+    # A cluster finishes cases in any order.
+    places = {task.key: place for place, task in enumerate(plan.tasks)}
+    return sorted(journal.rows, key=lambda row: places[row.workload, row.case])

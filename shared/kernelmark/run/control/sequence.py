@@ -1,0 +1,52 @@
+"""One case's sequence: check, sample, and check again.
+
+`run`, `ab` and `tune` all follow it. They differ only in their sampler, and in how many workers take part.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from random import Random
+
+from kernelmark.measure.sampling import Series, sample
+from kernelmark.run.control.group import CandidateFailed, Group
+from kernelmark.run.protocol import Slot
+from kernelmark.workloads import Case
+
+# A sampler takes the samples of each group's kernels, and returns them in the groups' order.
+Sampler = Callable[[Sequence[Group], Random], list[dict[Slot, Series]]]
+
+
+def until_settled(groups: Sequence[Group], rng: Random) -> list[dict[Slot, Series]]:
+    """The usual sampler."""
+    return [sample(group, rng) for group in groups]
+
+
+@dataclass(frozen=True)
+class Procedure:
+    sampler: Sampler | None = until_settled
+    check_again: bool = True
+
+
+CHECK_ONLY = Procedure(sampler=None)
+
+
+def run_sequence(groups: Sequence[Group], case: Case, procedure: Procedure, rng: Random) -> None:
+    """Fill in each group's outcomes."""
+    for group in rng.sample(groups, len(groups)):
+        group.check(case, timed=procedure.sampler is not None)
+    if procedure.sampler:
+        _sample(groups, procedure.sampler, rng)
+    if procedure.check_again:
+        for group in groups:
+            group.check_again()
+
+
+def _sample(groups: Sequence[Group], sampler: Sampler, rng: Random) -> None:
+    """After a fault the other candidates start again, so that their rounds stay paired."""
+    while ready := [group for group in groups if group.kernels]:
+        try:
+            for group, samples in zip(ready, sampler(ready, rng), strict=True):
+                group.keep_samples(samples)
+        except CandidateFailed:
+            continue
+        return

@@ -1,0 +1,34 @@
+"""All that the supervisor keeps for one device. Each piece of work in a pool gets one of these."""
+
+from collections.abc import Sequence
+
+from kernelmark.results import tuned
+from kernelmark.results.row import Row
+from kernelmark.run.control.blame import Blame
+from kernelmark.run.control.candidates import Winners, candidates_for
+from kernelmark.run.control.sequence import Procedure
+from kernelmark.run.control.worker_life import Worker
+from kernelmark.run.plan.candidate import Candidate
+from kernelmark.run.plan.cases import Task
+from kernelmark.run.record.outcome import Outcome
+from kernelmark.run.record.rows import Stamp, make_row
+from kernelmark.workloads import Case
+
+
+class Supervisor:
+    def __init__(self, worker: Worker, winners: Winners | None = None) -> None:
+        self.worker = worker
+        self.winners = tuned.read_all() if winners is None else winners
+        self._blame = Blame(worker)
+
+    def candidates(self, case: Case) -> list[Candidate]:
+        return candidates_for(self.worker, self.winners, case)
+
+    def measure(self, case: Case, candidates: Sequence[Candidate], procedure: Procedure) -> list[Outcome]:
+        return self._blame.measure(case, candidates, procedure)
+
+    def row(self, stamp: Stamp, task: Task, candidate: Candidate, outcomes: Sequence[Outcome]) -> Row:
+        return make_row(stamp, self.worker.fetch_info(), self.worker.known_peaks(), task, candidate, outcomes)
+
+    def close(self) -> None:
+        self.worker.close()

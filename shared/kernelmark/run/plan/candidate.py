@@ -1,0 +1,22 @@
+"""What gets a row on a case."""
+
+import json
+from dataclasses import dataclass, field
+
+from kernelmark.registry import Config
+from kernelmark.run.protocol import Fault
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A kernel with its configuration."""
+
+    kernel: str
+    config: Config = field(default_factory=dict)
+    origin: str | None = None  # `tuned` or `pinned`, where the configuration is not the default
+    known_fault: str | None = None
+    refusal: Fault | None = None  # set where its outcome is settled without running it
+
+    @property
+    def key(self) -> str:
+        return json.dumps([self.kernel, self.config], sort_keys=True)

@@ -1,0 +1,9 @@
+"""How a run tells its caller what it is doing."""
+
+
+class Listener:
+    """Hears how a run is going. This one says nothing."""
+
+    def note(self, text: str) -> None: ...
+
+    def progress(self, done: int, total: int, doing: str) -> None: ...

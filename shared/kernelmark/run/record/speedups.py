@@ -1,0 +1,36 @@
+"""Add to rows how they compare with a baseline that was sampled in the same rounds."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kernelmark.measure.statistics import THRESHOLD, Interval, speedup_over_processes, verdict
+from kernelmark.results.row import Row
+from kernelmark.results.text import kernel_label
+from kernelmark.run.record.rows import finite
+
+
+def with_speedup(row: Row, baseline: str, speedup: Interval, threshold: float = THRESHOLD) -> Row:
+    return replace(
+        row,
+        baseline=baseline,
+        speedup=speedup.estimate,
+        speedup_low=finite(speedup.low),
+        speedup_high=finite(speedup.high),
+        verdict=verdict(speedup, threshold),
+    )
+
+
+def against_first(rows: Sequence[Row]) -> list[Row]:
+    """The same rows, with speed-ups over the first that was timed in the shared rounds."""
+    results = list(rows)
+    comparable = [place for place, row in enumerate(rows) if row.status == "ok" and "alone" not in row.flags]
+    if len(comparable) < 2:
+        return results
+
+    baseline = rows[comparable[0]]
+    name = kernel_label(baseline.kernel, baseline.config)
+    results[comparable[0]] = replace(baseline, baseline=name, speedup=1.0)
+    for place in comparable[1:]:
+        speedup = speedup_over_processes(baseline.by_process(), rows[place].by_process())
+        results[place] = with_speedup(rows[place], name, speedup)
+    return results

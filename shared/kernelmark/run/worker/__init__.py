@@ -1,0 +1,1 @@
+"""In the worker: hold the device, run the kernels, and check and time them. It needs only NumPy and its framework."""

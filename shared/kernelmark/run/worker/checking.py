@@ -1,0 +1,87 @@
+"""The three checks of a kernel: one before it is timed, and two after."""
+
+from itertools import count
+from time import perf_counter_ns
+
+from kernelmark.registry import Config, Kernel
+from kernelmark.run.protocol import Fault, FirstCheck, Slot
+from kernelmark.run.worker.active_case import ActiveCase, Finished
+from kernelmark.run.worker.buffers import Draw
+from kernelmark.run.worker.judging import judge_result
+
+_new_draws = count(1)
+_SUSPICIOUS_SLOWDOWN = 2  # of a call on new values, against one on repeated values
+_MEMORY_TESTS = 6
+
+
+def first_check(active: ActiveCase, slot: Slot, kernel: Kernel, config: Config, timed: bool) -> FirstCheck:
+    """Set a kernel up, and check it on the draw that all the kernels share."""
+    backend, buffers = active.backend, active.buffers
+    buffers.fill(buffers.draw if buffers.draw.number == 0 else Draw(active.case, 0))
+    input_bytes = sum(tensor.nbytes for tensor in buffers.draw.tensors)
+    held_by_others = max((buffers.live_memory() or 0) - input_bytes, 0)
+    backend.interpreted()  # forget what earlier kernels did
+
+    start = perf_counter_ns()
+    ready = active.set_up(slot, kernel, config)
+    set_up_ns = perf_counter_ns() - start
+
+    backend.peak_memory()  # start counting
+    result, first_call_ns = active.call(slot)
+    peak_bytes = backend.peak_memory()
+    parity = judge_result(active, slot, result)
+
+    timed = timed and not ready.plan.interpreted and not backend.interpreted()
+    if timed and not parity.problem:
+        del result  # it is NaN by now, and is what the allocator hands out next
+        parity = judge_result(active, slot, active.call(slot).result)
+    return FirstCheck(
+        parity=parity,
+        timed=timed,
+        precision=ready.precision,
+        error_limit=ready.limit,
+        compile_ns=float(set_up_ns + first_call_ns),
+        memory_peak_bytes=peak_bytes and peak_bytes - held_by_others,
+        details=ready.plan.details,
+    )
+
+
+def check_timed_call(active: ActiveCase, slot: Slot) -> None:
+    """Check the very call that was timed, in the state that timing left it in."""
+    for _ in range(2):  # the second call finds the first one's output poisoned
+        parity = judge_result(active, slot, active.call(slot, reset=active.case.stateful).result)
+        if parity.problem:
+            raise Fault("wrong", f"as it was timed, {parity.problem}", slot)
+
+
+def check_new_inputs(active: ActiveCase, slot: Slot, host_ns: float | None) -> None:
+    """Check on values that this process has never seen, so that no memory anywhere can hold their answer."""
+    result, ns = _call_on(active, slot, next(_new_draws))
+    if problem := judge_result(active, slot, result).problem:
+        plan = active.kernels[slot].plan
+        hint = "; if bind copies an input, say so with Plan(copies=True)" if plan.bind and not plan.copies else ""
+        raise Fault("wrong", f"on new inputs, {problem}{hint}", slot)
+    del result
+
+    suspiciously_slow = host_ns and active.backend.agree(ns > _SUSPICIOUS_SLOWDOWN * host_ns)
+    if suspiciously_slow and _remembers(active, slot):
+        raise Fault("wrong", "it remembers its output: new inputs take over twice as long as repeated ones", slot)
+
+
+def _call_on(active: ActiveCase, slot: Slot, draw: int) -> Finished:
+    active.buffers.fill(Draw(active.case, draw))
+    if active.kernels[slot].plan.copies:
+        active.kernels[slot].unbind()
+    active.bind(slot)  # beforehand, so that the call's time leaves it out
+    return active.call(slot)
+
+
+def _remembers(active: ActiveCase, slot: Slot) -> bool:
+    """A cache keyed on the inputs' values is always right, and only its time gives it away."""
+    for _ in range(_MEMORY_TESTS):
+        draw = next(_new_draws)
+        new_ns = _call_on(active, slot, draw).ns
+        repeated_ns = _call_on(active, slot, draw).ns
+        if active.backend.agree(new_ns < _SUSPICIOUS_SLOWDOWN * repeated_ns):
+            return False
+    return True

@@ -1,0 +1,159 @@
+"""The worker's end of the protocol. Each public method is one of its `Commands`, where it is described."""
+
+import json
+import platform
+import secrets
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+
+from kernelmark import __version__
+from kernelmark.backend import Backend, Ecosystem, Settings, Timing
+from kernelmark.errors import UsageError, unknown
+from kernelmark.registry import KERNELS, Config, Kernel
+from kernelmark.run.marker import USER_FILE, Marker
+from kernelmark.run.protocol import CaseKey, Configured, DeviceState, FirstCheck, KernelInfo, Peaks, Slot, WorkerInfo
+from kernelmark.run.worker import checking, timing, user_code
+from kernelmark.run.worker.active_case import ActiveCase
+from kernelmark.workloads import Case, workloads_of
+
+
+class Server:
+    backend: Backend
+    workloads: dict[str, type[Case]]
+    kernels: dict[tuple[str, str], Kernel]  # by workload and name
+
+    def __init__(self, marker: Marker) -> None:
+        self.marker = marker
+        self._active: ActiveCase | None = None
+
+    @property
+    def has_case(self) -> bool:
+        return self._active is not None
+
+    @property
+    def active(self) -> ActiveCase:
+        assert self._active, "`begin` comes first"
+        return self._active
+
+    def open(self, ecosystem: Ecosystem, settings: Settings, sources: dict[str, str], host_memory: int) -> WorkerInfo:
+        self.workloads = workloads_of(ecosystem)
+        self.backend = resolve_name(ecosystem.backend)(settings)
+        self.backend.host_memory = host_memory
+        for module in ecosystem.kernels:
+            import_module(module)
+        loaded = [kernel for path, source in sources.items() for kernel in self._load(ecosystem.name, path, source)]
+        self.kernels = {(k.workload, k.name): k for k in KERNELS.values() if k.backend == ecosystem.name}
+        return self._describe(loaded)
+
+    def _load(self, backend: str, path: str, source: str) -> list[Kernel]:
+        """Run one of the user's files, and return the kernels that it registers for this backend."""
+        known = set(KERNELS)
+        with self.marker.running(USER_FILE):
+            user_code.load(path, source)
+        added = [kernel for key, kernel in KERNELS.items() if key not in known]
+        here = [kernel for kernel in added if kernel.backend == backend]
+        if not here:
+            others = ", ".join(sorted({kernel.backend for kernel in added}))
+            hint = f"its kernels are for --backend {others}" if others else "use @kernelmark.kernel(WORKLOAD)"
+            raise UsageError(f"{Path(path).name} registers no {backend} kernel; {hint}")
+        for kernel in here:
+            if kernel.workload not in self.workloads:
+                raise UsageError(f"{Path(path).name}: {unknown('workload', kernel.workload, self.workloads)}")
+        return here
+
+    def _describe(self, loaded: list[Kernel]) -> WorkerInfo:
+        backend = self.backend
+        versions = {"python": platform.python_version(), "kernelmark": __version__, "numpy": np.__version__}
+        return WorkerInfo(
+            device=replace(backend.device, versions=versions | backend.device.versions),
+            timer=backend.timer,
+            cache=backend.cache,
+            shortest_sample_ns=backend.shortest_sample_ns,
+            host_memory=backend.agree(backend.host_memory),
+            platform=f"{platform.system()} {platform.machine()}",
+            neighbours=user_code.neighbours_digest(),
+            seed=backend.agree(secrets.randbits(32)),
+            kernels=[_kernel_info(kernel, kernel in loaded) for kernel in self.kernels.values()],
+        )
+
+    def _make(self, case: CaseKey) -> Case:
+        return self.workloads[case.workload].create(case.params)
+
+    def peaks(self) -> Peaks:
+        return Peaks(*self.backend.peaks())
+
+    def agree(self, value: Any) -> Any:
+        return value  # every reply is the leader's
+
+    def space(self, case: CaseKey, kernel: str, pinned: dict[str, list[Any]]) -> list[Config]:
+        made, found = self._make(case), self.kernels[case.workload, kernel]
+        with self.marker.running(USER_FILE):
+            return _portable(found.configs(made, self.backend, pinned))
+
+    def configure(self, case: CaseKey, kernel: str, chosen: list[Config]) -> list[Configured]:
+        made, found = self._make(case), self.kernels[case.workload, kernel]
+        results = []
+        with self.marker.running(USER_FILE):
+            for config in _portable([found.complete(made, self.backend, partial) for partial in chosen]):
+                illegal = found.ask(found.illegal, made, self.backend, config)
+                known_fault = None if illegal else found.ask(found.known_fault, made, self.backend, config)
+                results.append(Configured(config, illegal, known_fault))
+        return results
+
+    def begin(self, case: CaseKey) -> None:
+        made = self._make(case)
+        if self._active is None or self._active.case != made:
+            self._active = None  # free the last case's arrays first
+            self._active = ActiveCase(self.backend, self.marker, made)
+        self._active.kernels.clear()
+
+    def check(self, slot: Slot, kernel: str, config: Config, timed: bool) -> FirstCheck:
+        return checking.first_check(self.active, slot, self.kernels[self.active.case.workload, kernel], config, timed)
+
+    def time(self, schedule: list[tuple[Slot, int]]) -> list[Timing]:
+        return timing.take_samples(self.active, schedule)
+
+    def reallocate(self, slots: list[Slot]) -> None:
+        timing.reallocate(self.active, slots)
+
+    def state(self) -> DeviceState:
+        return DeviceState(memory=self.active.buffers.live_memory(), conditions=self.backend.conditions())
+
+    def require_unchanged_inputs(self) -> None:
+        timing.require_unchanged_inputs(self.active)
+
+    def check_timed_call(self, slot: Slot) -> None:
+        checking.check_timed_call(self.active, slot)
+
+    def check_new_inputs(self, slot: Slot, host_ns: float | None) -> None:
+        checking.check_new_inputs(self.active, slot, host_ns)
+
+    def drop(self, slot: Slot) -> None:
+        self.active.drop(slot)
+
+
+def _kernel_info(kernel: Kernel, loaded: bool) -> KernelInfo:
+    return KernelInfo(
+        name=kernel.name,
+        workload=kernel.workload,
+        baseline=kernel.baseline,
+        options=kernel.options,
+        tunable=bool(kernel.space),
+        loaded=loaded,
+    )
+
+
+def _portable(configs: list[Config]) -> list[Config]:
+    """Configurations travel as JSON, so a value that JSON would change must not get that far."""
+
+    def number(value: Any) -> Any:
+        if not isinstance(value, np.generic):
+            raise TypeError(f"an option must be a number, text, a list, True, False or None, not {value!r}")
+        return value.item()
+
+    return json.loads(json.dumps(configs, default=number, allow_nan=False))
