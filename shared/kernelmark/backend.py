@@ -185,6 +185,9 @@ class Backend(ABC):
         """Clocks and the like, read straight after sampling. A true `throttled` flags the rows."""
         return {}
 
+    def close(self) -> None:  # noqa: B027
+        """Hand back a device that isn't `shareable`. The worker then exits in the ordinary way, and is not killed."""
+
     def agree(self, value: Any) -> Any:
         """Where several hosts drive one mesh, give all of them the leader's JSON value."""
         return value

@@ -115,6 +115,9 @@ class Commands(Protocol):
     def configure(self, case: CaseKey, kernel: str, chosen: list[Config]) -> list[Configured]:
         """Complete each partial configuration."""
 
+    def close(self) -> None:
+        """Hand the device back. Once the supervisor hangs up, the worker then exits as any Python program does."""
+
     # The rest make up one case's sequence, in the order in which they are first sent.
 
     def begin(self, case: CaseKey) -> None:

@@ -52,5 +52,9 @@ class Connection(ABC):
 
     def resume(self) -> None: ...  # noqa: B027
 
+    def close_gently(self) -> None:
+        """Let the worker hand its device back before it goes."""
+        self.close()
+
     def close(self) -> None:
         self.alive = False

@@ -25,6 +25,7 @@ from kernelmark.run.request import Interpreter
 _BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 _SIGNALS = {number.value: number.name for number in signal.Signals}
 _POLL_S = 0.05
+_EXIT_S = 10  # that a worker gets to exit by itself
 _HARNESS_TIMEOUT_S = 1800  # for our own steps: importing a framework, making inputs, the oracle
 
 
@@ -39,6 +40,7 @@ class Process(Connection):
     def __init__(self, interpreter: Interpreter, ecosystem: Ecosystem, timeout: float, memory: int) -> None:
         super().__init__(memory)
         self.timeout = timeout
+        self._busy = False  # whether a message is still unanswered, as after Ctrl-C
         # The guard leads the worker's process group, and kills it when our end of its pipe closes. That happens
         # however we die, and works even if the worker is stuck inside a kernel or has children.
         self._guard = subprocess.Popen(["/bin/sh", "-c", "read _; kill -9 0"], stdin=subprocess.PIPE, process_group=0)
@@ -76,6 +78,7 @@ class Process(Connection):
             raise UsageError(f"can't run the interpreter {interpreter.python}: {error.strerror}") from error
 
     def exchange(self, line: str) -> str:
+        self._busy = True
         with suppress(OSError):  # a dead worker is noticed below
             self._channel.sendall(line.encode() + b"\n")
 
@@ -91,6 +94,7 @@ class Process(Connection):
             if self._marker.step != step:
                 step, step_started = self._marker.step, now
             self._require_healthy(now - step_started)
+        self._busy = False
         return reply.decode()
 
     def _receive(self) -> bytes:
@@ -139,6 +143,16 @@ class Process(Connection):
 
     def resume(self) -> None:
         self._child.send_signal(signal.SIGCONT)
+
+    def close_gently(self) -> None:
+        try:
+            if not self._busy:
+                with suppress(Fault, UsageError, OSError, subprocess.TimeoutExpired):
+                    self.commands.close()
+                    self._channel.shutdown(socket.SHUT_WR)
+                    self._child.wait(_EXIT_S)
+        finally:
+            self.close()
 
     def close(self) -> None:
         if not self.alive:

@@ -111,7 +111,12 @@ class Worker:
             self.close()
 
     def close(self) -> None:
-        if self._connection and self._connection.alive:
-            if self._info and self._info.device.hosts > 1:
-                sleep(1)  # one worker's death aborts the others, which may not yet have passed on their last reply
-            self._connection.close()
+        connection, device = self._connection, self._info and self._info.device
+        if not (connection and connection.alive):
+            return
+        if device and device.hosts > 1:
+            sleep(1)  # one worker's death aborts the others, which may not yet have passed on their last reply
+        if device and not device.shareable:
+            connection.close_gently()  # a killed worker would leave the device's lock behind
+        else:
+            connection.close()  # a framework can take a second to exit by itself

@@ -21,4 +21,5 @@ def serve(channel: int, marker: int) -> None:
     except BaseException as error:
         print(user_code.describe(error), file=sys.stderr, flush=True)
         status = error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1
-    os._exit(status)  # a kernel's leftover threads must not keep the process alive
+    if not server.closed:
+        os._exit(status)  # a kernel's leftover threads must not keep the process alive

@@ -29,6 +29,7 @@ class Server:
 
     def __init__(self, marker: Marker) -> None:
         self.marker = marker
+        self.closed = False
         self._active: ActiveCase | None = None
 
     @property
@@ -89,6 +90,11 @@ class Server:
 
     def agree(self, value: Any) -> Any:
         return value  # every reply is the leader's
+
+    def close(self) -> None:
+        self._active = None
+        self.backend.close()
+        self.closed = True
 
     def space(self, case: CaseKey, kernel: str, pinned: dict[str, list[Any]]) -> list[Config]:
         made, found = self._make(case), self.kernels[case.workload, kernel]
