@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from kernelmark.errors import UsageError, beyond_memory, unknown
+from kernelmark.errors import Unsupported, UsageError, beyond_memory, unknown
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -155,6 +155,10 @@ class Backend(ABC):
             ns = (perf_counter_ns() - start) / calls
             timings.append(Timing(ns, ns))
         return timings
+
+    def on_another_stream(self, call: Call) -> Call:
+        """The same call, made carelessly on a second stream. The contract requires that it be counted or refused."""
+        raise Unsupported("this backend offers no second stream")
 
     def interpreted(self) -> bool:
         """Whether an interpreter has run a kernel since this was last asked. Such a kernel is never timed."""
