@@ -19,7 +19,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from kernelmark_cuda import launch
+from kernelmark_cuda import launch, plans
 
 # Multiprocessors, and the shared memory that a block may use: A100, A10, RTX 4090, H100, B200, RTX 5090.
 CARDS = {
@@ -64,6 +64,7 @@ def compile_launches(arch, path, name, args):
     )
     triton.runtime.driver.set_active(driver)
     launch.card.cache_clear()
+    plans._plans.clear()  # they were made for another card
     kernels, run = {}, triton.JITFunction.run
 
     def compile_only(self, *arguments, warmup, **options):

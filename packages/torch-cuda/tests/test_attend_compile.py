@@ -9,7 +9,6 @@ import torch
 import kernelmark_cuda.attend.kernels  # noqa: F401
 from kernelmark.registry import KERNELS
 from kernelmark.workloads import Attention, DecayAttention
-from kernelmark_cuda.attend import plans
 
 BACKEND = SimpleNamespace(torch_device=torch.device("meta"))
 MODEL = {"batch": 4, "heads": 32, "kv_heads": 8, "head_dim": 128, "dtype": "float16", "mask": "block-sparse"}
@@ -17,7 +16,6 @@ both_cards = pytest.mark.parametrize("arch", [80, 90])
 
 
 def launches(cases, tuning=False):
-    plans._plans.clear()  # they were made for another card
     for case in cases:
         kernel = KERNELS["torch-cuda", case.workload, "triton"]
         inputs = [torch.empty(t.shape, dtype=getattr(torch, t.dtype), device="meta") for t in case.inputs(0)]

@@ -12,7 +12,8 @@ def meta(*shape, dtype=torch.bfloat16):
 
 
 def gram(tile, rows, cols):
-    product.gram(meta(1, rows, cols), meta(1, rows, rows), tile)
+    x = meta(rows, cols)
+    product.prepare_new_gram(x, tile)[0](x)
 
 
 def newton_schulz(rows, cols):

@@ -1,15 +1,19 @@
 """The functions as their users call them, and the kernels through the command line."""
 
+import gc
 import json
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
 import torch
+from torch.testing._internal.two_tensor import TwoTensor  # it wraps other tensors, as a DTensor does
 
 from kernelmark.workloads.newton_schulz import exactly
-from kernelmark_cuda.muon import fast_newtonschulz, matmul_transpose, matmul_transpose_assign
+from kernelmark_cuda import attention
+from kernelmark_cuda.muon import fast_newtonschulz, matmul_transpose, matmul_transpose_assign, product
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "triton_kernel.py"
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
@@ -76,6 +80,44 @@ def test_bad_arguments_are_named(normal):
         (ValueError, "steps must be", lambda: fast_newtonschulz(x, -1)),
     ]:
         with pytest.raises(kind, match=message):
+            call()
+
+
+def test_flash_muons_keywords_work_beside_ours(normal):
+    x, outs = normal(4, 6), (normal(4, 4), normal(4, 4))
+    matmul_transpose_assign(d_in=x, d_out=outs[0])
+    matmul_transpose_assign(x=x, out=outs[1])
+    for result in (*outs, matmul_transpose(d_in=x), matmul_transpose(x=x)):
+        torch.testing.assert_close(result, x @ x.T)
+    assert torch.equal(fast_newtonschulz(G=x, steps=1), fast_newtonschulz(g=x, steps=1))
+    with pytest.raises(TypeError, match="two names for one argument"):
+        matmul_transpose(x, d_in=x)
+
+
+def test_a_layout_is_planned_once_and_its_plan_keeps_no_tensor(normal, monkeypatch):
+    first, second = normal(24, 40, dtype=torch.float16).T, normal(24, 40, dtype=torch.float16).T
+    matmul_transpose(first)
+    fast_newtonschulz(first, 1, graph=False)
+    memory = weakref.ref(first.untyped_storage())
+    del first
+    gc.collect()
+    assert memory() is None
+    monkeypatch.setattr(product, "_prepare", None)
+    torch.testing.assert_close(matmul_transpose(second), (second.double() @ second.double().T).half())
+    assert_orthogonalised(fast_newtonschulz(second, 1, graph=False), second, 1)
+
+
+def test_a_tensor_without_memory_of_its_own_is_refused(normal):
+    x, out, q = normal(4, 6), normal(4, 4), normal(1, 1, 4, 16)
+    matmul_transpose(torch.nn.Parameter(x))  # a plan for the same layout must not let the other through
+    matmul_transpose(x)
+    for call in [
+        lambda: matmul_transpose(TwoTensor(x, x)),
+        lambda: matmul_transpose_assign(x, TwoTensor(out, out)),
+        lambda: fast_newtonschulz(TwoTensor(x, x)),
+        lambda: attention(q, TwoTensor(q, q), q),
+    ]:
+        with pytest.raises(TypeError, match="a TwoTensor has no memory of its own"):
             call()
 
 

@@ -25,7 +25,7 @@ def check_gram(x, tile):
     batch, rows, _ = x.shape
     canvas = x.new_full((batch, rows + 16, rows + 16), torch.nan)
     out = canvas[:, :rows, :rows]
-    product.gram(x, out, tile)
+    product.prepare_gram(x, out, tile)[0](x, out)
     assert_rounded_once(out, x.double() @ x.double().mT)
     assert canvas.isnan().sum() == canvas.numel() - out.numel(), "it wrote outside its output"
 

@@ -1,6 +1,6 @@
 """What all our Triton launchers share: the card's abilities, the interpreter's limits, and TMA descriptors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
@@ -71,9 +71,19 @@ def describable(tensor: torch.Tensor) -> bool:
     return inner == 1 and aligned and tensor.numel() > 0
 
 
-def descriptor(tensor: torch.Tensor, block: Sequence[int]) -> TensorDescriptor:
-    """A TMA descriptor of a describable tensor. Loads past an edge give zeros, and stores there are dropped.
+def describer(tensor: torch.Tensor, block: Sequence[int]) -> Callable[[torch.Tensor], TensorDescriptor]:
+    """A function that gives TMA descriptors with this describable tensor's layout, at another tensor's address.
 
-    It is made on the host and passed by value, so it needs no scratch memory and a CUDA graph can hold it.
+    Loads past an edge give zeros, and stores there are dropped. A descriptor is made on the host and passed by value,
+    so it needs no scratch memory and a CUDA graph can hold it.
     """
-    return TensorDescriptor(tensor, list(tensor.shape), list(tensor.stride()), list(block))
+    checked = TensorDescriptor(tensor, list(tensor.shape), list(tensor.stride()), list(block))
+    fields = vars(checked) | {"base": None}
+
+    def describe(base: torch.Tensor) -> TensorDescriptor:
+        descriptor = object.__new__(TensorDescriptor)  # the constructor would check the same layout again
+        descriptor.__dict__ = fields.copy()
+        descriptor.base = base
+        return descriptor
+
+    return describe

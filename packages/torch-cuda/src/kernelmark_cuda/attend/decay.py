@@ -8,9 +8,9 @@ from kernelmark.workloads import DecayAttention
 from kernelmark_cuda import launch
 from kernelmark_cuda.attend.chunking import TILE, Chunking
 from kernelmark_cuda.attend.decay_kernels import combine, combine_row, scan, scores
-from kernelmark_cuda.attend.plans import Run
-from kernelmark_cuda.attend.replay import Launch
 from kernelmark_cuda.attend.sizes import cdiv, padded
+from kernelmark_cuda.plans import Run
+from kernelmark_cuda.relaunch import Launch
 
 
 def prepare(case: DecayAttention, chunking: Chunking, q: torch.Tensor, v: torch.Tensor, decay: torch.Tensor) -> Run:

@@ -14,7 +14,7 @@ from kernelmark.workloads import Attention, DecayAttention
 from kernelmark.workloads.mask_pattern import LONGEST
 from kernelmark.workloads.parameters import parse
 from kernelmark_cuda.attend import chunking, tiling
-from kernelmark_cuda.attend.plans import Run, planned
+from kernelmark_cuda.plans import Run, planned
 
 Options = tuple[tuple[str, Any], ...]
 

@@ -8,8 +8,8 @@ import triton.language as tl
 
 from kernelmark.workloads import Attention
 from kernelmark_cuda.attend.memory import length_of, load_rows, row_at
-from kernelmark_cuda.attend.replay import Launch
 from kernelmark_cuda.attend.sizes import cdiv, padded
+from kernelmark_cuda.relaunch import Launch
 
 _ROWS = tl.constexpr(16)
 

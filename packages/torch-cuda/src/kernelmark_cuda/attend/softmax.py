@@ -17,12 +17,12 @@ from kernelmark_cuda import launch
 from kernelmark_cuda.attend import rotary
 from kernelmark_cuda.attend.memory import length_of, load_keys, load_rows, row_at, store_rows
 from kernelmark_cuda.attend.pattern import pattern
-from kernelmark_cuda.attend.plans import Run
-from kernelmark_cuda.attend.replay import Launch
 from kernelmark_cuda.attend.sizes import cdiv, padded
 from kernelmark_cuda.attend.splits import LOWEST, counters, hand_in, merge
 from kernelmark_cuda.attend.tiling import Tiling
 from kernelmark_cuda.attend.walk import span, striped_steps, striped_tile, visible
+from kernelmark_cuda.plans import Run
+from kernelmark_cuda.relaunch import Launch
 
 _L2_BYTES = 16 * 2**20  # of keys and values in use at one time
 
@@ -162,6 +162,7 @@ def prepare(case: Attention, tiling: Tiling, *tensors: Any) -> Run:
     # TMA reads whole tiles, and what lies past a row's own length may be NaN.
     whole_tiles = lengths is None and (rotate is None or all_new)
     tma = whole_tiles and tiling.suits_tma and launch.card(device).tma and all(map(launch.describable, (q, k, v, out)))
+    describers = [launch.describer(x, (1, 1, *block)) for x, block in zip((q, k, v, out), blocks, strict=True) if tma]
 
     teams, walks = tiling.teams(case), tiling.walks(case)
     head_bytes = case.kv_len * (case.head_dim + case.value_dim) * case.item_size
@@ -210,7 +211,7 @@ def prepare(case: Attention, tiling: Tiling, *tensors: Any) -> Run:
         out = q.new_empty(shape)
         operands = [q, k, v, out]
         if tma:
-            operands = [launch.descriptor(x, (1, 1, *block)) for x, block in zip(operands, blocks, strict=True)]
+            operands = [describe(x) for describe, x in zip(describers, operands, strict=True)]
         kernel(*operands, newest, lengths, scratch, arrivals)
         return out
 

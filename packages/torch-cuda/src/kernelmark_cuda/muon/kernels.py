@@ -14,6 +14,7 @@ from kernelmark.workloads.gram import Gram
 from kernelmark.workloads.newton_schulz import NewtonSchulz
 from kernelmark_cuda.muon import peers, tiles
 from kernelmark_cuda.muon.tiles import Tile
+from kernelmark_cuda.plans import Run, planned
 
 AUTO = "auto"  # what the library functions do
 SCHEDULES = (AUTO, "paired", "gram", "single")
@@ -80,12 +81,12 @@ def gram(case: Gram, backend: Torch, **config: Any) -> Plan:
     tile = _tile(case, backend, **config)
     used: dict[str, Any] = {}
 
-    def call(x: torch.Tensor) -> torch.Tensor:
-        out = x.new_empty(case.output_shape)
-        used.update(vars(product.gram(product.stack(x), product.stack(out), tile)))
-        return out
+    def prepare(x: torch.Tensor) -> Run:
+        run, chosen = product.prepare_new_gram(x, tile)
+        used.update(vars(chosen))
+        return run
 
-    return Plan(call, interpreted=launch.INTERPRETED, details=used)
+    return Plan(lambda x: planned(prepare, (x,)), interpreted=launch.INTERPRETED, details=used)
 
 
 @kernel(

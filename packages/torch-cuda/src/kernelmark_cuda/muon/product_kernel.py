@@ -124,8 +124,8 @@ def _strip_height(
 
 @triton.jit(do_not_specialize=["tiles", "batch"])
 def product(
-    a: tl.tensor, b: tl.tensor, b_fringe: tl.tensor, a_strides: tl.tuple, b_strides: tl.tuple, outs: tl.tuple,
-    out_strides: tl.tuple, alpha: tl.tensor, terms: tl.tuple, term_strides: tl.tuple, weights: tl.tuple,
+    a: tl.tensor, b: tl.tensor, b_fringe: tl.tensor, outs: tl.tuple, terms: tl.tuple, a_strides: tl.tuple,
+    b_strides: tl.tuple, out_strides: tl.tuple, term_strides: tl.tuple, alpha: tl.tensor, weights: tl.tuple,
     spreads: tl.tuple, batch: tl.tensor, rows: tl.tensor, cols: tl.tensor, depth: tl.tensor, tiles: tl.tensor,
     HEIGHT: tl.constexpr, WIDTH: tl.constexpr, BODY: tl.constexpr, DEPTH: tl.constexpr, PIECE: tl.constexpr,
     A: tl.constexpr, B: tl.constexpr, SYMMETRIC: tl.constexpr, CHAINED: tl.constexpr,
