@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import TypeVar
 
-from kernelmark.cli.document import Section, as_markdown
+from kernelmark.results.table import Table
 
 Result = TypeVar("Result")
 
 
 def publish(title: str, rows: Sequence[dict[str, str]]) -> None:
-    print(as_markdown(Section(title, rows)), end="\n\n", flush=True)
+    print(Table(title, rows).as_markdown(), end="\n\n", flush=True)
 
 
 def timed(work: Callable[[], Result]) -> tuple[Result, float]:

@@ -1,12 +1,14 @@
-from hypothesis import given
-from hypothesis import strategies as st
+import io
+from contextlib import redirect_stdout
 
-from kernelmark.cli.document import Section
-from kernelmark.cli.terminal_tables import _table
+import pytest
+
+from kernelmark.cli.terminal_tables import show_in_terminal
+from kernelmark.results.table import Cell, Table
 
 ROW = {
     "case": "heads=4 kv_heads=1 q_len=1024 kv_len=1024 head_dim=128 mask=block-sparse",
-    "kernel": "tuned",
+    "kernel": "[red]tuned",
     "time": "33.8 ms",
     "speed-up (95%)": "1.222× (1.154–1.278)",
     "result": "faster, drift",
@@ -16,10 +18,26 @@ ROW = {
 }
 
 
-@given(st.integers(60, 200))
-def test_a_table_fits_any_terminal_with_every_figure_whole(width):
-    text = _table(Section(rows=[ROW, ROW]), width).plain
-    assert max(map(len, text.splitlines())) <= width
+@pytest.mark.parametrize("width", range(10, 200, 7))
+def test_every_figure_is_whole_in_any_terminal(width):
+    with redirect_stdout(io.StringIO()) as output:
+        show_in_terminal([Table(rows=[ROW, ROW])], width)
+    text = output.getvalue()
+    assert max(map(len, text.splitlines())) <= max(width, 51)  # the names and the widest figure need 51
     for name, cell in ROW.items():
         assert name in text
         assert all(piece in text for piece in (cell.split() if name == "case" else [cell]))
+
+
+def test_markdown_drops_empty_columns_and_aligns_numbers():
+    rows = [{"kernel": "a|b", "time": "3 ms", "none": "–", "ratio": Cell("1.2×", "faster", "number")}, {"kernel": "c"}]
+    assert Table("Title", rows, ["A note."]).as_markdown().splitlines() == [
+        "**Title**",
+        "",
+        "| kernel | time | ratio |",
+        "| --- | --: | --: |",
+        r"| a\|b | 3 ms | 1.2× (faster) |",
+        "| c |  |  |",
+        "",
+        "- A note.",
+    ]

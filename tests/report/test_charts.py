@@ -24,16 +24,17 @@ def test_a_published_sweep_names_its_masks_and_leaves_gaps(suite, last, report, 
 
     found = report([one(kernel, case) for case in Attention.suites[suite] for kernel in LINES])
     (chart,) = found.charts["sweeps"].values()
-    header, lines = chart.table.lay_out()
-    assert list(header)[1:] == [
+    shown, _ = chart.table.excerpt()
+    lines = shown.lines()
+    assert [column.name for column in shown.columns[1:]] == [
         "unfused, block-sparse 64/16/8/8 (original)",
         "ort-gqa, causal (original)",
         "ort-gqa, window 1024 (original)",
         "ort-sparse, block-sparse 64/16/8/8 (original)",
         "unfused, causal",
     ]
-    assert [line.cells[0].text for line in lines] == [f"{n:,}" for n in (*(2**n for n in range(4, 13)), last)]
-    assert [cell.text for cell in lines[6].cells] == ["1,024", "oom", *[lines[6].cells[2].text] * 3, "oom"]
+    assert [line[0].text for line in lines] == [f"{n:,}" for n in (*(2**n for n in range(4, 13)), last)]
+    assert [cell.text for cell in lines[6]] == ["1,024", "oom", *[lines[6][2].text] * 3, "oom"]
     assert [point["x"] for point in with_gaps(chart.data) if not point["median_ns"]] == [1024, 1024]
 
 

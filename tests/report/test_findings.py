@@ -1,5 +1,6 @@
 from kernelmark.report import markdown
 from kernelmark.report.topics import changes
+from kernelmark.results.compare import compare
 
 GPU = {"backend": "torch-cuda", "device": "Some GPU", "device_kind": "cuda", "timer": "device", "cache": "cold"}
 
@@ -90,3 +91,11 @@ def test_a_backend_or_a_label_meets_an_expectation(report, row):
 def test_markdown_fits_a_job_summary(report, row):
     rows = [row(f"{'|' * 3000}{n}", status="error", message="|" * 3000) for n in range(150)]
     assert len(markdown.render(report(rows)).encode()) < 1_000_000
+
+
+def test_the_report_pairs_rows_as_compare_does(report, row, table):
+    before = [row("tiled", 100 * tile, config={"tile": tile}) for tile in (1, 2, 3)]
+    after = [row("tiled", 1000 * tile, run=1, config={"tile": tile}) for tile in (4, 3, 5, 6)]
+    pairs = [(change.before_ns, change.after_ns) for change in compare(before, after) if change.ratio]
+    assert sorted(pairs) == [(100, 4000), (200, 5000), (300, 3000)]
+    assert sorted(table(report(before + after), "slower", "before_ns", "after_ns")) == sorted(pairs)

@@ -92,3 +92,13 @@ def test_no_results_is_an_error_unless_platforms_are_expected(cli):
         compose([Path("runs")], None, [], 0)
     assert "missing: wgpu" in cli("report", "runs", "--expect", "wgpu").stderr
     assert "**missing**: wgpu" in Path("reports/site/report.md").read_text()
+
+
+@pytest.mark.parametrize("older", [0, 1])
+def test_a_file_from_before_a_column_was_added_is_read_beside_one_that_has_it(older, row, store):
+    folder = store("runs", [row("plain", 100, run=run, label="mine", details={"a": 1}) for run in range(2)])
+    path = folder / f"run-{older}.parquet"
+    pl.read_parquet(path.read_bytes()).drop("label", "details", "flags").write_parquet(path)
+    frame = load(sorted(folder.iterdir()), {})
+    found = frame.select("label", "details", "flags").rows()
+    assert (found[older], found[1 - older]) == ((None, "{}", []), ("mine", '{"a": 1}', []))

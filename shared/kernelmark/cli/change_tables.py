@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from math import isfinite
 from typing import Any
 
-from kernelmark.cli.document import Section
 from kernelmark.cli.run_tables import grouped, statistics_cells
 from kernelmark.results import text
 from kernelmark.results.compare import Change, differences
 from kernelmark.results.row import Row
 from kernelmark.results.summary import printed
+from kernelmark.results.table import Table
 
 
 def _bounds(change: Change) -> tuple[float | None, float | None]:
@@ -30,7 +30,7 @@ def _kernel(change: Change, siblings: Sequence[Change]) -> str:
     return " → ".join(dict.fromkeys(text.kernel_label(row.kernel, row.config) for row in rows))
 
 
-def _sections(changes: Sequence[Change], stats: bool) -> Iterator[Section]:
+def _sections(changes: Sequence[Change], stats: bool) -> Iterator[Table]:
     first = changes[0].row
     cases = [change.row.case for change in changes]
     shared, own = text.factored(cases) if first.params else ("", {case: case for case in cases})
@@ -56,14 +56,14 @@ def _sections(changes: Sequence[Change], stats: bool) -> Iterator[Section]:
             if change.reason and not change.ratio:
                 notes.append(f"{change.row.kernel or case}: {change.verdict}: {change.reason}")
     title = f"{first.workload} {shared}".strip() + f" on {first.device} ({first.backend})"
-    yield Section(title, lines, list(dict.fromkeys(notes)))
+    yield Table(title, lines, list(dict.fromkeys(notes)))
     if stats:
-        yield Section(rows=details)
+        yield Table(rows=details)
 
 
-def change_sections(changes: Sequence[Change], stats: bool) -> Iterator[Section]:
+def change_sections(changes: Sequence[Change], stats: bool) -> Iterator[Table]:
     counts = [f"{len(same)} {same[0].verdict}" for same in grouped(changes, lambda change: change.verdict)]
-    yield Section(", ".join(counts))
+    yield Table(", ".join(counts))
     for same in grouped(changes, lambda change: (change.row.backend, change.row.device, change.row.workload)):
         yield from _sections(same, stats)
     methods = [
@@ -73,7 +73,7 @@ def change_sections(changes: Sequence[Change], stats: bool) -> Iterator[Section]
     ]
     found = [{"differs": name, "before": old, "after": new} for name, old, new in differences(changes)]
     same_environment = [] if found else ["Nothing recorded differs between the two environments."]
-    yield Section(rows=found, notes=[*same_environment, *dict.fromkeys(methods)])
+    yield Table(rows=found, notes=[*same_environment, *dict.fromkeys(methods)])
 
 
 def change_record(change: Change) -> dict[str, Any]:

@@ -5,9 +5,9 @@ from dataclasses import Field, asdict
 from typing import Any, Literal, get_args, get_origin
 
 from kernelmark.backend import PACKAGES, ecosystems, how_to_get
-from kernelmark.cli.document import Section
 from kernelmark.errors import UsageError
 from kernelmark.results import text
+from kernelmark.results.table import Table
 from kernelmark.run.control.worker_life import Worker
 from kernelmark.run.request import Request
 from kernelmark.workloads import workloads_of
@@ -42,14 +42,14 @@ def workload_records(request: Request) -> list[Record]:
     ]
 
 
-def workload_section(record: Record) -> Section:
+def workload_section(record: Record) -> Table:
     suites = ", ".join(f"{suite} ({count})" for suite, count in record["suites"].items())
     kernels = ", ".join(
         kernel["name"] + " (baseline)" * kernel["baseline"] + f" [{', '.join(kernel['options'])}]".removesuffix(" []")
         for kernel in record["kernels"]
     )
     notes = [f"suites (cases): {suites}", f"{record['backend']} kernels [options]: {kernels or 'none'}"]
-    return Section(f"{record['workload']}: {record['formula']}", record["parameters"], notes)
+    return Table(f"{record['workload']}: {record['formula']}", record["parameters"], notes)
 
 
 def _examine(name: str) -> Record:
@@ -71,7 +71,7 @@ def backend_records() -> list[Record]:
     ]
 
 
-def backend_section(record: Record) -> Section:
+def backend_section(record: Record) -> Table:
     notes = []
     if device := record.get("device"):
         memory = text.size(device["memory"] or record["host_memory"])
@@ -79,4 +79,4 @@ def backend_section(record: Record) -> Section:
             f"{device['name']} ({device['kind']}), {memory} available, {record['timer']} timer",
             ", ".join(filter(None, [device["driver"], *(f"{k} {v}" for k, v in device["versions"].items())])),
         ]
-    return Section(f"{record['backend']}: {record['status']}", notes=[*notes, *filter(None, [record["advice"]])])
+    return Table(f"{record['backend']}: {record['status']}", notes=[*notes, *filter(None, [record["advice"]])])

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from kernelmark.cli.document import Section
 from kernelmark.results import text
 from kernelmark.results.row import FLAGS, Row
 from kernelmark.results.summary import statistics
+from kernelmark.results.table import Table
 
 Item = TypeVar("Item")
 
@@ -73,12 +73,12 @@ def messages(rows: Iterable[Row], where: Callable[[Row], str]) -> list[str]:
     ]
 
 
-def legend(rows: Iterable[Row]) -> Iterator[Section]:
+def legend(rows: Iterable[Row]) -> Iterator[Table]:
     if flags := sorted({flag for row in rows for flag in row.flags}):
-        yield Section(notes=[f"{flag}: {FLAGS[flag]}" for flag in flags])
+        yield Table(notes=[f"{flag}: {FLAGS[flag]}" for flag in flags])
 
 
-def _workload_section(rows: Sequence[Row], stats: bool) -> Section:
+def _workload_section(rows: Sequence[Row], stats: bool) -> Table:
     shared, own = text.factored([row.case for row in rows])
     lines = []
     for same_case in grouped(rows, lambda row: row.case):
@@ -93,12 +93,12 @@ def _workload_section(rows: Sequence[Row], stats: bool) -> Section:
             stage = "" if row.stage == "run" else row.stage
             lines.append({"case": case, "kernel": name, "stage": stage} | result_cells(row, stats))
     notes = messages(rows, lambda row: own[row.case] if len(own) > 1 else shared)
-    return Section(f"{rows[0].workload} {shared}".strip(), lines, notes)
+    return Table(f"{rows[0].workload} {shared}".strip(), lines, notes)
 
 
-def run_sections(rows: Sequence[Row], stats: bool) -> Iterator[Section]:
+def run_sections(rows: Sequence[Row], stats: bool) -> Iterator[Table]:
     for same_run in grouped(rows, lambda row: (row.run_id, environment(row))):
-        yield Section(environment(same_run[0]))
+        yield Table(environment(same_run[0]))
         for same_workload in grouped(same_run, lambda row: row.workload):
             yield _workload_section(same_workload, stats)
     yield from legend(rows)

@@ -1,13 +1,18 @@
-"""Sections in a terminal. Only names wrap, and only between words; a table too wide for that goes on below."""
+"""Tables in a terminal. Rich lays out the columns, and is never given less room than they need.
+
+So no number is cut or wrapped: only a case's name wraps, between its parameters, and a table that is still too wide
+goes on below.
+"""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 
+import rich.table
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from kernelmark.cli.document import Section
+from kernelmark.results.table import Column, Table
 from kernelmark.results.text import printable
 
 _STYLES = {
@@ -16,70 +21,66 @@ _STYLES = {
     **dict.fromkeys(("unsupported", "oom", "inconclusive"), "yellow"),
 }
 _NAMES = ("case", "kernel", "stage", "side")  # repeated where a table goes on
-_GAP, _NARROWEST_CASE = 2, 12
-
-Column = list[str]  # the heading, then the cells
-
-
-def _width(texts: Iterable[str]) -> int:
-    return max(map(cell_len, texts), default=0)
+_GAP = 2
+_NARROWEST_CASE = 12
 
 
-def _wrapped(text: str, width: int) -> list[str]:
-    lines: list[str] = []
-    for word in text.split(" "):
-        if lines and cell_len(f"{lines[-1]} {word}") <= width:
-            lines[-1] += f" {word}"
-        else:
-            lines.append(word)
-    return lines
+def _texts(column: Column) -> list[str]:
+    return [printable(cell.inline) for cell in column.cells]
 
 
-def _layouts(columns: dict[str, Column], room: int) -> Iterator[dict[str, int]]:
-    """The columns of each part of a table, with their widths."""
-    least = {name: _width(cells) for name, cells in columns.items()}
-    if "case" in columns:
-        longest_word = _width(word for cell in columns["case"] for word in cell.split())
-        least["case"] = min(least["case"], max(longest_word, _NARROWEST_CASE))
-    names = {name: least[name] for name in [name for name in columns if name in _NAMES] or list(columns)[:1]}
-    parts = [dict(names)]
-    for name in [name for name in columns if name not in names]:
-        if len(parts[-1]) > len(names) and sum(parts[-1].values()) + _GAP * len(parts[-1]) + least[name] > room:
-            parts.append(dict(names))
-        parts[-1][name] = least[name]
-    for part in parts:
-        if "case" in part:
-            spare = room - sum(part.values()) - _GAP * (len(part) - 1)
-            part["case"] = min(part["case"] + max(spare, 0), _width(columns["case"]))
-        yield part
+def _least_width(column: Column) -> int:
+    texts = [printable(column.name), *_texts(column)]
+    widest = max(map(cell_len, texts))
+    if column.name != "case":
+        return widest
+    longest_word = max(cell_len(word) for text in texts for word in text.split())
+    return min(widest, max(longest_word, _NARROWEST_CASE))
 
 
-def _table(section: Section, room: int) -> Text:
-    cells, numeric = zip(section.header, *section.cells(), strict=True), section.numeric
-    columns = {column[0]: list(map(printable, column)) for column in cells}
-    text = Text()
-    for part, widths in enumerate(_layouts(columns, room)):
-        text.append("\n" * bool(part))
-        for row in range(len(section.rows) + 1):
-            wrapped = {name: _wrapped(columns[name][row], width) for name, width in widths.items()}
-            for line in range(max(map(len, wrapped.values()))):
-                for name, width in widths.items():
-                    cell = "".join(wrapped[name][line : line + 1])
-                    style = _STYLES.get(cell.partition(",")[0], "") if row else "underline"
-                    padding = " " * (width - cell_len(cell))
-                    text.append(padding * (name in numeric))
-                    text.append(cell, style)
-                    if name != next(reversed(widths)):
-                        text.append(padding * (name not in numeric) + " " * _GAP)
-                text.append("\n")
-    return text
+def _parts(columns: Sequence[Column], room: int) -> list[tuple[list[Column], int]]:
+    """The columns in groups that each fit the room if they can, with the width that each group needs."""
+    least = {column.name: _least_width(column) for column in columns}
+
+    def needed(part: Sequence[Column]) -> int:
+        return sum(least[column.name] + _GAP for column in part) - _GAP
+
+    names = [column for column in columns if column.name in _NAMES] or [columns[0]]
+    parts = [list(names)]
+    for column in columns:
+        if column in names:
+            continue
+        has_figures = len(parts[-1]) > len(names)
+        if has_figures and needed([*parts[-1], column]) > room:
+            parts.append(list(names))
+        parts[-1].append(column)
+    return [(part, needed(part)) for part in parts]
 
 
-def show_in_terminal(sections: Iterable[Section]) -> None:
-    console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
-    for section in sections:
-        if section.title:
-            console.print(printable(section.title), style="bold")
-        if section.rows:
-            console.print(_table(section, console.width if sys.stdout.isatty() else sys.maxsize), end="")
-        console.print("".join(f"{printable(note)}\n" for note in section.notes))
+def _rich_table(columns: Sequence[Column]) -> rich.table.Table:
+    table = rich.table.Table(box=None, padding=(0, _GAP, 0, 0), pad_edge=False, header_style="")
+    for column in columns:
+        heading = Text.assemble((printable(column.name), "underline"))
+        table.add_column(heading, justify="right" if column.numeric else "left", no_wrap=column.name != "case")
+    for texts in zip(*map(_texts, columns), strict=True):
+        table.add_row(*(Text(text, _STYLES.get(text.partition(",")[0], "")) for text in texts))
+    return table
+
+
+def _console(width: int | None = None) -> Console:
+    return Console(width=width, highlight=False, markup=False, emoji=False)
+
+
+def show_in_terminal(tables: Iterable[Table], room: int | None = None) -> None:
+    """The room is the terminal's width unless it is given. A file or a pipe has no limit."""
+    console = _console()
+    if room is None:
+        room = console.width if sys.stdout.isatty() else 1_000_000
+    for table in tables:
+        if table.title:
+            console.print(printable(table.title), style="bold", soft_wrap=True)
+        for number, (columns, needed) in enumerate(_parts(table.columns, room) if table.columns else []):
+            if number:
+                console.print()
+            _console(max(room, needed)).print(_rich_table(columns))
+        console.print("".join(f"{printable(note)}\n" for note in table.notes), soft_wrap=True)

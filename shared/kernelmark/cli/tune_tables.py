@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from typing import Any
 
-from kernelmark.cli.document import Section
 from kernelmark.cli.run_tables import environment, grouped, legend, messages, result_cells
 from kernelmark.results import text
 from kernelmark.results.row import Row
+from kernelmark.results.table import Table
 from kernelmark.tune.space import Space
 from kernelmark.workloads.parameters import spell
 
@@ -20,34 +20,34 @@ def _line(row: Row, stats: bool) -> dict[str, str]:
     return {name: spell(value) for name, value in (row.config | details).items()} | result_cells(row, stats, brief=True)
 
 
-def _sweep_sections(rows: Sequence[Row], stats: bool) -> Iterator[Section]:
+def _sweep_sections(rows: Sequence[Row], stats: bool) -> Iterator[Table]:
     trials, finals = (
         sorted((row for row in rows if row.stage == stage), key=lambda row: row.median_ns or inf)
         for stage in ("trial", "final")
     )
     counts = ", ".join(f"{count} {status}" for status, count in Counter(row.status for row in trials).items())
     more = [f"The fastest {_TRIALS_SHOWN} are shown; the result file has all."] * (len(trials) > _TRIALS_SHOWN)
-    yield Section(
+    yield Table(
         f"{rows[0].kernel} on {rows[0].workload} {rows[0].case}: {len(trials)} trials" + f" ({counts})" * bool(trials),
         [_line(row, stats) for row in trials[:_TRIALS_SHOWN]],
         more + messages(trials, lambda row: text.assignments(row.config))[:_TRIALS_SHOWN],
     )
     winner = next((row for row in finals if "winner" in row.flags), None)
     title = f"Winner: {text.kernel_label(winner.kernel, winner.config)}" if winner else "No verified winner"
-    yield Section(title, [_line(row, stats) for row in finals], messages(finals, lambda r: text.assignments(r.config)))
+    yield Table(title, [_line(row, stats) for row in finals], messages(finals, lambda r: text.assignments(r.config)))
 
 
-def tune_sections(rows: Sequence[Row], stats: bool) -> Iterator[Section]:
-    yield Section(environment(rows[0]))
+def tune_sections(rows: Sequence[Row], stats: bool) -> Iterator[Table]:
+    yield Table(environment(rows[0]))
     for same_case in grouped(rows, lambda row: (row.workload, row.case)):
         yield from _sweep_sections(same_case, stats)
     yield from legend(rows)
 
 
-def space_sections(spaces: Sequence[Space]) -> Iterator[Section]:
+def space_sections(spaces: Sequence[Space]) -> Iterator[Table]:
     for space in spaces:
         reasons = Counter(candidate.refusal.message for candidate in space.candidates if candidate.refusal)
-        yield Section(
+        yield Table(
             f"{space.default.kernel} on {' '.join(space.task.key)}: "
             f"{len(space.candidates):,} configurations, {len(space.legal):,} legal",
             notes=[
@@ -57,7 +57,7 @@ def space_sections(spaces: Sequence[Space]) -> Iterator[Section]:
         )
     for same in grouped(spaces, lambda space: tuple(candidate.key for candidate in space.legal)):
         title = f"Legal for {' and '.join(space.task.case.name for space in same)}"
-        yield Section(title, notes=[text.assignments(candidate.config) for candidate in same[0].legal])
+        yield Table(title, notes=[text.assignments(candidate.config) for candidate in same[0].legal])
 
 
 def space_records(spaces: Sequence[Space]) -> Iterator[dict[str, Any]]:

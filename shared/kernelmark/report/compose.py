@@ -13,7 +13,7 @@ from kernelmark.errors import UsageError
 from kernelmark.report import wording
 from kernelmark.report.frames import CASE, FILTERS, TIMED, TUNING, newest, results
 from kernelmark.report.load import Damaged, load
-from kernelmark.report.model import Chart, Notice, Record, Table, Topic
+from kernelmark.report.model import Chart, Listing, Notice, Record, Topic
 from kernelmark.report.topics import (
     changes,
     ecosystems,
@@ -43,7 +43,7 @@ class Report:
         return [*self.findings, *self.details]
 
     @property
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[Listing]:
         beside = [chart.table for charts in self.charts.values() for chart in charts.values() if chart.table]
         return [*(table for topic in self.topics for table in topic.tables), *beside]
 

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import MISSING
+from functools import partial
 from math import inf
 from pathlib import Path
 from typing import Any, get_args
@@ -32,9 +34,19 @@ class Damaged(Exception):
 
 
 def _scan(files: Sequence[str]) -> pl.LazyFrame:
-    return pl.scan_parquet(
-        list(files), glob=False, hive_partitioning=False, extra_columns="ignore", include_file_paths="file"
-    )
+    """Files from before a column was added lack it, and it is null there, whichever of the files comes first."""
+    scan = partial(pl.scan_parquet, glob=False, hive_partitioning=False)
+    schema = {**_COLUMNS, **scan(files[0]).collect_schema()}
+    return scan(list(files), schema=schema, missing_columns="insert", extra_columns="ignore", include_file_paths="file")
+
+
+def _column(name: str) -> pl.Expr:
+    """A column in our own type. A null takes the default that `Row` gives, as it does when rows are read."""
+    column, field = pl.col(name).cast(_COLUMNS[name]), Row.__dataclass_fields__[name]
+    default = field.default if field.default_factory is MISSING else field.default_factory()
+    if default is MISSING or default is None or name == "schema_version":
+        return column
+    return column.fill_null(pl.lit(json.dumps(default) if name in JSON_COLUMNS else default, _COLUMNS[name]))
 
 
 def _is_object(text: str) -> bool:
@@ -58,7 +70,7 @@ def _flaw(frame: pl.DataFrame) -> str | None:
 
 def _read(files: Sequence[str]) -> pl.DataFrame:
     try:
-        frame = _scan(files).select(*(pl.col(name).cast(kind) for name, kind in _COLUMNS.items()), "file").collect()
+        frame = _scan(files).select(*map(_column, _COLUMNS), "file").collect()
     except _UNREADABLE as error:
         raise Damaged(files[0], error) from error
     if flaw := _flaw(frame):

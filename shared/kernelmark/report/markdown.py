@@ -3,31 +3,21 @@
 from collections.abc import Iterator
 
 from kernelmark.report.compose import Report
-from kernelmark.report.model import Cell, Table
+from kernelmark.report.model import Listing
 from kernelmark.report.page import headline, scope
-from kernelmark.results.text import markdown, markdown_table
+from kernelmark.results.text import markdown
 
 _MOST_ROWS, _MOST_BYTES = 100, 900_000
 _LEFT_TO_THE_PAGE = frozenset({"timings"})
 
 
-def _text(cell: Cell) -> str:
-    if not (cell.text and cell.note):
-        return cell.text
-    return f"{cell.text}, {cell.note}" if cell.style in ("case", "place") else f"{cell.text} ({cell.note})"
-
-
-def _table(table: Table) -> Iterator[str]:
-    if table.title:
-        yield f"**{markdown(table.title)}**"
-    header, lines = table.lay_out(_MOST_ROWS)
-    if not lines:
-        yield markdown(table.empty)
-        return
-    right = [name for name, numeric in header.items() if numeric]
-    yield markdown_table(list(header), ([*map(_text, line.cells)] for line in lines), right)
-    if len(lines) < len(table.data):
-        yield f"{len(lines)} of {len(table.data):,} rows; all are in `tables/{table.name}.csv`."
+def _table(listing: Listing) -> Iterator[str]:
+    table, _ = listing.excerpt(_MOST_ROWS)
+    yield table.as_markdown()
+    if not table.rows:
+        yield markdown(listing.empty)
+    elif len(table.rows) < len(listing.data):
+        yield f"{len(table.rows)} of {len(listing.data):,} rows; all are in `tables/{listing.name}.csv`."
 
 
 def _blocks(report: Report) -> Iterator[str]:

@@ -7,24 +7,17 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from kernelmark.report.frames import FILTERS, fairly
+from kernelmark.results.table import Cell, Table
 
 Record = dict[str, Any]
+Tags = dict[str, list[str]]  # what the page's filters match
 MOST_ROWS = 500  # of a table on the page; its CSV has them all
 
 
-class Cell(NamedTuple):
-    text: str
-    note: str = ""  # in smaller print
-    style: str = ""  # number, code, prose, good, case, place, bad, warn, idle or quiet
-
-
-class Line(NamedTuple):
-    cells: list[Cell]
-    tags: Mapping[str, list[str]]  # what the page's filters match
-
-
 @dataclass(frozen=True)
-class Table:
+class Listing:
+    """A frame, which the report stores whole, and how its records look as a table."""
+
     name: str  # of its CSV, and its key in the JSON
     title: str
     data: pl.DataFrame
@@ -33,15 +26,15 @@ class Table:
     caption: str = ""
     first: int = 12  # rows shown until the reader asks for all
 
-    def lay_out(self, most: int = MOST_ROWS) -> tuple[dict[str, bool], list[Line]]:
-        """The columns that hold anything, with whether that is numbers, and at most so many lines."""
+    def excerpt(self, most: int = MOST_ROWS) -> tuple[Table, list[Tags]]:
+        """A table of at most so many rows, and each row's tags."""
         records = fairly(self.data, most).to_dicts()
-        rows = [self.cells(record) for record in records]
-        names = dict.fromkeys(name for row in rows for name in row)
-        styles = {name: {row[name].style for row in rows if row[name].text} for name in names}
-        header = {name: bool(found & {"number", "quiet"}) for name, found in styles.items() if found}
-        tags = [{key: v if isinstance(v := r[key], list) else [v] for key in FILTERS if key in r} for r in records]
-        return header, [Line([row[name] for name in header], tag) for row, tag in zip(rows, tags, strict=True)]
+        return Table(self.title, [self.cells(record) for record in records]), [_tags(record) for record in records]
+
+
+def _tags(record: Record) -> Tags:
+    values = {key: record[key] for key in FILTERS if key in record}
+    return {key: value if isinstance(value, list) else [value] for key, value in values.items()}
 
 
 @dataclass(frozen=True)
@@ -50,11 +43,11 @@ class Chart:
     subtitle: Sequence[str]
     data: pl.DataFrame  # becomes its CSV
     drawing: Any  # an Altair chart of that data
-    table: Table | None = None
+    table: Listing | None = None
     wide: bool = False
 
     @property
-    def tags(self) -> dict[str, list[str]]:
+    def tags(self) -> Tags:
         return {key: self.data[key].drop_nulls().unique().sort().to_list() for key in FILTERS}
 
 
@@ -65,7 +58,7 @@ class Topic:
     name: str
     title: str
     intro: str
-    tables: Sequence[Table] = ()
+    tables: Sequence[Listing] = ()
     charts: Iterable[Chart] = ()
     empty: str = ""  # how to get something here; without it an empty topic is left out
     share: float = 1 / 4  # the most that it takes of the room for charts

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import polars as pl
 
 from kernelmark.report.frames import options
-from kernelmark.report.model import Cell, Record
+from kernelmark.report.model import Record
 from kernelmark.results import text
 from kernelmark.results.row import FAILURES
+from kernelmark.results.table import Cell
 
 
 def count(number: int, noun: str) -> str:

@@ -8,6 +8,7 @@ from statistics import median
 from typing import Any
 
 from kernelmark.measure.statistics import THRESHOLD, Interval, Mean, ratio_of_means, ratio_of_medians, verdict
+from kernelmark.results.pairing import Key, pair
 from kernelmark.results.row import Row
 
 # A process has a bias of its own, which only several processes a side can average out.
@@ -77,7 +78,7 @@ def _conditions(row: Row) -> dict[str, str]:
     return {"devices": f"{row.device} ({row.device_kind})", "timers": row.timer, "cache modes": row.cache}
 
 
-def _judge(before: Row | None, after: Row | None, threshold: float | None) -> Change:
+def judge(before: Row | None, after: Row | None, threshold: float | None) -> Change:
     if after is None:
         return Change(before, None, "missing", before_ns=before.median_ns if before else None)
     if before is None:
@@ -105,27 +106,26 @@ def _latest(rows: Iterable[Row]) -> dict[Any, list[Row]]:
     groups: dict[Any, dict[Any, list[Row]]] = {}
     for row in sorted(rows, key=lambda row: row.started):
         if row.stage != "trial" and (row.stage != "final" or "winner" in row.flags):
-            group = groups.setdefault((row.backend, row.workload, row.case, row.kernel), {})
-            same = group.setdefault(tuple(_conditions(row).values()), [])
-            same[:] = [*(other for other in same if other.run_id == row.run_id), row]
+            key = _key(row)
+            same = groups.setdefault(key.subject, {}).setdefault(key.conditions, [])
+            if same and same[0].run_id != row.run_id:
+                same.clear()
+            same.append(row)
     return {key: [row for same in group.values() for row in same] for key, group in groups.items()}
 
 
+def _key(row: Row) -> Key:
+    subject = (row.backend, row.workload, row.case, row.kernel)
+    return Key(subject, tuple(_conditions(row).values()), json.dumps(row.config, sort_keys=True))
+
+
 def _pairs(before: list[Row], after: list[Row]) -> Iterator[tuple[Row | None, Row | None]]:
-    """Match exactly first. Then allow another configuration, since a default may change; then anything."""
-    for key in (lambda r: (_conditions(r), r.config), _conditions, lambda r: None):
-        waiting: dict[str, list[Row]] = {}
-        for row in after:
-            waiting.setdefault(json.dumps(key(row), sort_keys=True), []).append(row)
-        unmatched = []
-        for row in before:
-            if partners := waiting.get(json.dumps(key(row), sort_keys=True)):
-                yield row, partners.pop(0)
-            else:
-                unmatched.append(row)
-        before, after = unmatched, [row for rows in waiting.values() for row in rows]
-    yield from ((row, None) for row in before)
-    yield from ((None, row) for row in after)
+    """The pairs, then each row that has no partner."""
+    pairs = pair([_key(row) for row in before], [_key(row) for row in after])
+    old, new = {position for position, _ in pairs}, {position for _, position in pairs}
+    yield from ((before[i], after[j]) for i, j in pairs)
+    yield from ((row, None) for position, row in enumerate(before) if position not in old)
+    yield from ((None, row) for position, row in enumerate(after) if position not in new)
 
 
 def compare(before: Sequence[Row], after: Sequence[Row], threshold: float | None = None) -> list[Change]:
@@ -134,7 +134,7 @@ def compare(before: Sequence[Row], after: Sequence[Row], threshold: float | None
     old = _latest(row for row in before if row.stage != ("after" if row.run_id in both else "before"))
     new = _latest(row for row in after if row.stage != "before")
     return [
-        _judge(a, b, threshold)
+        judge(a, b, threshold)
         for key in dict.fromkeys([*old, *new])
         for a, b in _pairs(old.get(key, []), new.get(key, []))
     ]

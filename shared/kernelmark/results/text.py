@@ -1,7 +1,7 @@
 """Numbers and names as people read them. Whatever a user wrote stays text."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernelmark.workloads.parameters import spell
@@ -18,13 +18,6 @@ def printable(text: str) -> str:
 def markdown(text: str) -> str:
     escaped = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return _MARKUP.sub(r"\\\g<0>", escaped)
-
-
-def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()) -> str:
-    """The columns named in `right` are aligned to that side."""
-    rule = ["--:" if name in right else "---" for name in header]
-    lines = [map(markdown, header), rule, *(map(markdown, row) for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _scaled(value: float | None, units: Sequence[str], step: int = 1000) -> str:

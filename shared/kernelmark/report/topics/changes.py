@@ -1,4 +1,4 @@
-"""What got slower. The frames find the pairs that could have changed, and `compare` judges only those."""
+"""What got slower. Rows are paired and judged as in `compare`, but only the pairs that could have changed."""
 
 from collections.abc import Iterator
 from math import isfinite, log
@@ -9,30 +9,36 @@ from kernelmark.measure.statistics import THRESHOLD
 from kernelmark.report import wording
 from kernelmark.report.frames import SUBJECT, newest, results
 from kernelmark.report.load import with_samples
-from kernelmark.report.model import Cell, Record, Table, Topic
+from kernelmark.report.model import Listing, Record, Topic
 from kernelmark.report.topics.findings import KERNEL
 from kernelmark.results import text
-from kernelmark.results.compare import ENOUGH_PROCESSES, LOOSE_THRESHOLD, Change, compare, differences
+from kernelmark.results.compare import ENOUGH_PROCESSES, LOOSE_THRESHOLD, Change, differences, judge
+from kernelmark.results.pairing import Key, pair
+from kernelmark.results.table import Cell
 
 MOST_JUDGED = 1000
+_HALF_OF_AB = pl.col("stage").is_in(["before", "after"])
 _OUTCOME = {
     **dict.fromkeys(("verdict", "before_run_id", "method", "differences"), pl.String),
     **dict.fromkeys(("before_ns", "after_ns", "ratio", "ratio_low", "ratio_high", "threshold"), pl.Float64),
 }
 
 
-def _pairs(before: pl.DataFrame, after: pl.DataFrame, *also: str) -> pl.DataFrame:
-    """Rows of the same configuration, and a kernel's only row on each side, since its default may have changed."""
-    old, new = (
-        side.select(
-            *SUBJECT, *also, "config", "status", "median_ns", "id", processes=pl.col("process_samples").list.len()
-        ).with_columns(single=pl.len().over(*SUBJECT, *also) == 1)
-        for side in (before, after)
-    )
-    exact = new.join(old, [*SUBJECT, *also, "config"], suffix="_before", coalesce=False)
-    sole = new.filter("single").join(old.filter("single"), [*SUBJECT, *also], suffix="_before", coalesce=False)
-    facts = pl.col(r"^(id|status|median_ns|processes)(_before)?$")
-    return pl.concat([exact.select(facts), sole.select(facts)]).unique("id").with_columns(interleaved=bool(also))
+def _keys(rows: pl.DataFrame) -> list[Key]:
+    """The conditions count as part of the subject, since the report is silent about other devices' rows."""
+    own_run = pl.when(_HALF_OF_AB).then("run_id").alias("own_run")
+    subjects = pl.struct(*SUBJECT, own_run).rank("dense")
+    return [Key(subject, None, config) for subject, config in rows.select(subjects, "config").iter_rows()]
+
+
+def _pairs(before: pl.DataFrame, after: pl.DataFrame) -> pl.DataFrame:
+    """A line for each pair, with each side's `id`, its position in its frame, and what `_suspects` needs."""
+    keys = _keys(pl.concat(side.select(*SUBJECT, "stage", "run_id", "config") for side in (before, after)))
+    pairs = pair(keys[: len(before)], keys[len(before) :])
+    facts = ("id", "status", "median_ns", pl.col("process_samples").list.len().alias("processes"))
+    old = before.with_row_index("id").select(facts)[[position for position, _ in pairs]]
+    new = after.with_row_index("id").select(*facts, interleaved=_HALF_OF_AB)[[position for _, position in pairs]]
+    return new.hstack(old.select(pl.all().name.suffix("_before")))
 
 
 def _suspects(pairs: pl.DataFrame) -> pl.DataFrame:
@@ -69,7 +75,7 @@ def _outcome(change: Change) -> Record:
 def _judged(before: pl.DataFrame, after: pl.DataFrame) -> Iterator[Record]:
     for old, new in zip(with_samples(before), with_samples(after), strict=True):
         if all(row.samples_ns or row.status != "ok" for row in (old, new)):
-            yield _outcome(*compare([old], [new]))
+            yield _outcome(judge(old, new, threshold=None))
         else:
             yield {"verdict": "inconclusive"}
 
@@ -95,19 +101,12 @@ def changes(rows: pl.DataFrame, stored: pl.DataFrame, current: pl.DataFrame, aga
     earlier = newest(
         earlier.join(current.select(*SUBJECT, "run_id"), [*SUBJECT, "run_id"], "anti", maintain_order="left")
     )
-    before = pl.concat([earlier.drop("name"), rows.filter(stage="before")]).with_row_index("id")
-    after = current.with_row_index("id")
-    plain, halves = pl.col("stage").is_in(["run", "final"]), pl.col("stage").is_in(["before", "after"])
-    pairs = pl.concat(
-        [
-            _pairs(before.filter(plain), after.filter(plain)),
-            _pairs(before.filter(halves), after.filter(halves), "run_id"),
-        ]
-    )
+    before = pl.concat([earlier.drop("name"), rows.filter(stage="before")])
+    pairs = _pairs(before, current)
     suspects = _suspects(pairs)
     chosen = suspects.head(MOST_JUDGED)
-    outcomes = pl.DataFrame(list(_judged(before[chosen["id_before"]], after[chosen["id"]])), _OUTCOME)
-    found = after[chosen["id"]].select(KERNEL).hstack(outcomes)
+    outcomes = pl.DataFrame(list(_judged(before[chosen["id_before"]], current[chosen["id"]])), _OUTCOME)
+    found = current[chosen["id"]].select(KERNEL).hstack(outcomes)
 
     better = pl.col("verdict").is_in(["faster", "fixed"])
     worse = ~better & ~pl.col("verdict").is_in(["same", "inconclusive", "unchanged", "new"])
@@ -123,8 +122,8 @@ def changes(rows: pl.DataFrame, stored: pl.DataFrame, current: pl.DataFrame, aga
         f"Not judged: {unjudged:,} more that may have changed; kernelmark compare judges all." * bool(unjudged),
     ]
     nothing = f"Nothing to compare: no result has a counterpart in {'an earlier run' if against is None else other}."
-    slower = Table("slower", "", found.filter(worse), _cells, "Nothing." if len(pairs) else nothing)
-    faster = Table("faster", "What got better", found.filter(better), _cells, first=4)
+    slower = Listing("slower", "", found.filter(worse), _cells, "Nothing." if len(pairs) else nothing)
+    faster = Listing("faster", "What got better", found.filter(better), _cells, first=4)
     return Topic(
         "slower",
         "What got slower",

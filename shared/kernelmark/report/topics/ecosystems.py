@@ -7,8 +7,9 @@ import polars as pl
 
 from kernelmark.report import drawing, wording
 from kernelmark.report.frames import CASE, TIMED, TIMING, groups, thinned
-from kernelmark.report.model import Cell, Chart, Record, Table, Topic
+from kernelmark.report.model import Chart, Listing, Record, Topic
 from kernelmark.results import text
+from kernelmark.results.table import Cell
 
 _COMPARABLE = ("hardware", *TIMING)
 _MOST_CASES = 12
@@ -70,7 +71,7 @@ def _chart(everyone: list[str], rows: pl.DataFrame) -> Chart:
     return Chart(title, [wording.joined([_kind(first), *notes])], data, marks.properties(height=height), wide=True)
 
 
-def _table(number: int, rows: pl.DataFrame) -> Table:
+def _table(number: int, rows: pl.DataFrame) -> Listing:
     names = _busiest(rows)
 
     def cells(row: Record) -> dict[str, Cell]:
@@ -79,7 +80,7 @@ def _table(number: int, rows: pl.DataFrame) -> Table:
 
     times = pl.struct("series", "name", "median_ns")
     data = rows.group_by(*CASE, "dtype", maintain_order=True).agg(pl.col("device").unique().sort(), times=times)
-    return Table(f"ecosystems-{number}", f"On {_kind(rows.row(0, named=True))}", data, cells)
+    return Listing(f"ecosystems-{number}", f"On {_kind(rows.row(0, named=True))}", data, cells)
 
 
 def ecosystems(current: pl.DataFrame) -> Topic:

@@ -5,9 +5,10 @@ import polars as pl
 from kernelmark.measure.statistics import THRESHOLD
 from kernelmark.report import wording
 from kernelmark.report.frames import CASE, DEVICE, FAILED, PLATFORM, TIMED, flagged
-from kernelmark.report.model import Cell, Record, Table, Topic
+from kernelmark.report.model import Listing, Record, Topic
 from kernelmark.results import text
 from kernelmark.results.compare import LOOSE_THRESHOLD
+from kernelmark.results.table import Cell
 
 KERNEL = (*CASE, "dtype", *PLATFORM, "kernel", "config", "name", "flags", "threads", "run_id", "stage")
 TIMES = ("median_ns", "median_low_ns", "median_high_ns", "flops", "bytes", "rel_error")
@@ -29,10 +30,10 @@ def wrong(current: pl.DataFrame) -> Topic:
     failed = current.filter(FAILED).sort(pl.col("status") != "wrong", maintain_order=True)
     right, known = current.select(pl.col("status").is_in(["ok", "checked"]).sum(), flagged("known-fault").sum()).row(0)
     nothing = f"Nothing. {wording.count(right, 'result')} passed the parity check." if right else "Nothing was checked."
-    tables = [Table("wrong", "", failed.select("status", *KERNEL, "message", "rel_error"), failure, nothing)]
+    tables = [Listing("wrong", "", failed.select("status", *KERNEL, "message", "rel_error"), failure, nothing)]
     if len(fast := current.filter(flagged("above-peak")).select(*KERNEL, *TIMES, "peak_flops", "peak_bandwidth")):
         why = "Either the timer missed some work, or the kernel needs less work than the case counts."
-        tables.append(Table("above-peak", "Rates above the device's peak", fast, excess, caption=why, first=4))
+        tables.append(Listing("above-peak", "Rates above the device's peak", fast, excess, caption=why, first=4))
     intro = "Wrong answers, crashes, hangs and errors, in each kernel's latest run."
     aside = f" Not counted: {wording.count(known, 'documented fault')}, listed under Failures."
     return Topic("wrong", "What is wrong", intro + aside * bool(known), tables)
@@ -81,7 +82,7 @@ def fastest(current: pl.DataFrame) -> Topic:
         .drop("contest")
     )
     tables = [
-        Table(f"fastest-{hardware.lower()}", title, part, _fastest_cells)
+        Listing(f"fastest-{hardware.lower()}", title, part, _fastest_cells)
         for hardware, title in (("accelerator", "On accelerators"), ("CPU", "On CPUs"))
         if len(part := best.filter(hardware=hardware))
     ]

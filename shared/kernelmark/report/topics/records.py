@@ -6,10 +6,11 @@ import polars as pl
 
 from kernelmark.report import wording
 from kernelmark.report.frames import FILTERS, PLATFORM, TIMED, TUNING, flagged
-from kernelmark.report.model import Cell, Record, Table, Topic
+from kernelmark.report.model import Listing, Record, Topic
 from kernelmark.report.topics.findings import KERNEL, SPEEDUP, TIMES
 from kernelmark.results import text
 from kernelmark.results.row import FLAGS, STATUSES
+from kernelmark.results.table import Cell
 
 
 def timings(current: pl.DataFrame) -> Topic:
@@ -29,7 +30,7 @@ def timings(current: pl.DataFrame) -> Topic:
     used = set(timed["flags"].explode().unique())
     legend = " ".join(f"{flag}: {meaning}." for flag, meaning in FLAGS.items() if flag in used)
     intro = "Each kernel's latest time. A speed-up is over the baseline that was sampled in the same rounds."
-    return Topic("timings", "All timings", intro, [Table("timings", "", timed, cells, caption=legend)][: len(timed)])
+    return Topic("timings", "All timings", intro, [Listing("timings", "", timed, cells, caption=legend)][: len(timed)])
 
 
 def failures(current: pl.DataFrame, trials: pl.DataFrame) -> Topic:
@@ -57,7 +58,7 @@ def failures(current: pl.DataFrame, trials: pl.DataFrame) -> Topic:
         .sort(pl.col("status").cast(pl.Enum(gravity)), "known_fault", "tuning", maintain_order=True)
     )
     intro = "Everything that failed, did not fit or was declined in the latest runs, with each reason once."
-    return Topic("failures", "Failures", intro, [Table("failures", "", reasons, cells, "None.")])
+    return Topic("failures", "Failures", intro, [Listing("failures", "", reasons, cells, "None.")])
 
 
 def environments(rows: pl.DataFrame) -> Topic:
@@ -87,4 +88,4 @@ def environments(rows: pl.DataFrame) -> Topic:
         .sort("started", descending=True, maintain_order=True)
     )
     intro = "Where the rows come from, latest first."
-    return Topic("environments", "Environments", intro, [Table("environments", "", found, cells, "None.")])
+    return Topic("environments", "Environments", intro, [Listing("environments", "", found, cells, "None.")])

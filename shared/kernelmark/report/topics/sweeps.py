@@ -7,8 +7,9 @@ import polars as pl
 
 from kernelmark.report import drawing, wording
 from kernelmark.report.frames import FILTERS, PLATFORM, TIMED, groups, newest, thinned, translated
-from kernelmark.report.model import Cell, Chart, Record, Table, Topic
+from kernelmark.report.model import Chart, Listing, Record, Topic
 from kernelmark.results import text
+from kernelmark.results.table import Cell
 
 SUITES = {"sparse-prompt": ("Prompt", "prompt length"), "sparse-token": ("One token", "cached tokens")}
 _ORIGINAL = [("unfused", "block-sparse"), ("ort-gqa", "causal"), ("ort-gqa", "window"), ("ort-sparse", "block-sparse")]
@@ -67,7 +68,7 @@ def _chart(rows: pl.DataFrame) -> Chart:
         [shared, wording.joined([wording.platform(first), *notes])],
         data,
         drawing.curves(data, drawing.size_axis(axis, sizes), names, wide=True, bold=bold),
-        Table(first["suite"], "", by_size, partial(_cells, axis, every[:40]), first=20),
+        Listing(first["suite"], "", by_size, partial(_cells, axis, every[:40]), first=20),
         wide=True,
     )
 

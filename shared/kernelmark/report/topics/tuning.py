@@ -10,9 +10,10 @@ import polars as pl
 
 from kernelmark.report import drawing, wording
 from kernelmark.report.frames import CASE, PLATFORM, TIMED, flagged, groups, options
-from kernelmark.report.model import Cell, Chart, Record, Table, Topic
+from kernelmark.report.model import Chart, Listing, Record, Topic
 from kernelmark.report.topics.findings import KERNEL, SPEEDUP, TIMES
 from kernelmark.results import text
+from kernelmark.results.table import Cell
 from kernelmark.workloads.parameters import spell
 
 _SEARCH = ("run_id", *PLATFORM, *CASE, "kernel")
@@ -156,7 +157,7 @@ def tuning(searches: pl.DataFrame) -> Topic:
         "Tuning",
         "Trials have few samples, so their colours show the landscape and no more. A blank cell was not tried, and "
         "a red one failed. The finalists were timed again, in shared rounds, to name the winner.",
-        [Table("finalists", "Finalists", finalists, _finalist_cells, first=6)][: len(finalists)],
+        [Listing("finalists", "Finalists", finalists, _finalist_cells, first=6)][: len(finalists)],
         (chart for rows in chosen for chart in _heat_maps(rows)),
         "No timed tuning run is among these results. Start one with kernelmark tune.",
     )
