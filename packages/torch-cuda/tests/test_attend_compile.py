@@ -79,3 +79,12 @@ def test_other_attention_shapes(compile_for, arch):
     ]
     for binary in fitting(compile_for(arch, launches, cases)):
         assert not re.search(r"LDG\.E\.U16", binary.sass), "a tile is loaded element by element"
+
+
+@pytest.mark.parametrize(("arch", "product"), [(89, "HMMA"), (100, "UTCHMMA"), (120, "HMMA")])
+def test_the_defaults_on_ada_and_blackwell(compile_for, arch, product):
+    cases = [model(8192), model(1), DecayAttention(time=8192, latent=128, embd=128, dtype="bfloat16")]
+    prefill, *others = fitting(compile_for(arch, launches, cases))
+    assert product in prefill.sass
+    assert ("UTMALDG" in prefill.sass) == (arch >= 100)
+    assert all("HMMA" in binary.sass for binary in others)

@@ -81,3 +81,10 @@ def test_all_of_newton_schulz_on_hopper(compile_for):
 def test_heaviest_epilogues_at_8192(compile_for, arch):
     for binary in compile_for(arch, heaviest_epilogues, 8192):
         assert_fits(binary)
+
+
+@pytest.mark.parametrize(("arch", "instruction"), [(89, "HMMA"), (100, "UTCHMMA"), (120, "HMMA")])
+def test_the_default_product_on_ada_and_blackwell(compile_for, arch, instruction):
+    (binary,) = compile_for(arch, gram, None, 4096, 4096)
+    assert_fits(binary)
+    assert instruction in binary.sass

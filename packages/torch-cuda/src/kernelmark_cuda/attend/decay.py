@@ -15,6 +15,7 @@ from kernelmark_cuda.relaunch import Launch
 
 def prepare(case: DecayAttention, chunking: Chunking, q: torch.Tensor, v: torch.Tensor, decay: torch.Tensor) -> Run:
     """A function of tensors like `q, v, decay`."""
+    card = launch.card(q.device)
     matrices, chunk, share = case.batch * case.heads, chunking.chunk_of(case), chunking.share(case)
     chunks, splits = cdiv(case.time, chunk), cdiv(case.latent, share)
     by_row = chunks == 1 and splits >= 16
@@ -23,7 +24,7 @@ def prepare(case: DecayAttention, chunking: Chunking, q: torch.Tensor, v: torch.
     block_embd = min(256 if by_row else 128 // case.item_size, padded(case.embd))
     across = matrices * cdiv(case.embd, block_embd)
     # Programmatic dependent launch: a combiner is already waiting on the card when the last score is written.
-    early = launch.card(q.device).arch >= 90 and not launch.INTERPRETED
+    early = card.arch >= 90 and not launch.INTERPRETED
     arguments = {
         "q_strides": q.stride(),
         "v_strides": v.expand(case.output_shape).stride(),
@@ -47,7 +48,13 @@ def prepare(case: DecayAttention, chunking: Chunking, q: torch.Tensor, v: torch.
         return Launch(kernel, programs, q.device, **(wanted | own))
 
     carry = ready(scan, across * cdiv(case.latent, block_latent))
-    score = ready(scores, chunking.tiles(case) * splits, BLOCK_LATENT=chunking.block_latent, num_stages=chunking.stages)
+    score = ready(
+        scores,
+        chunking.tiles(case) * splits,
+        BLOCK_LATENT=chunking.block_latent,
+        num_stages=chunking.stages,
+        maxnreg=255 if card.arch == 100 else None,  # there, ptxas would spill to meet a limit of its own choosing
+    )
     finish = ready(
         combine_row if by_row else combine,
         across * cdiv(case.time, rows),
