@@ -1,9 +1,11 @@
+from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
 import kernelmark_cuda.peers
 from kernelmark.algorithms.plain import dense_mask
@@ -80,6 +82,28 @@ def test_flex_gets_its_decoding_kernel_and_narrow_blocks_on_the_sparse_benchmark
     token, prompt = (Attention(**Attention.suites[suite][-3]) for suite in ("sparse-token", "sparse-prompt"))
     assert (flex.folded_heads(token), flex.key_block(token)) == (4, 64)
     assert (flex.folded_heads(prompt), flex.key_block(prompt)) == (1, 64)
+
+
+def test_flex_gets_tma_on_hopper_and_tiles_that_fit_smaller_cards():
+    prompt, token = (Attention(mask="causal", q_len=n, kv_len=512, head_dim=192, dtype="float16") for n in (512, 1))
+    assert flex.kernel_options(prompt, (9, 0)) == {"USE_TMA": True}
+    assert flex.kernel_options(prompt, (8, 9))["num_stages"] == 2
+    for case, capability, tma in [(prompt, (9, 0), False), (prompt, (8, 0), True), (token, (8, 9), True)]:
+        assert flex.kernel_options(case, capability, tma) == {}
+
+
+@pytest.mark.parametrize(("batch", "fused"), [(None, "addmm"), (2, "baddbmm")])
+def test_eager_newton_schulz_fuses_its_sums_as_torchs_muon_does(backend, batch, fused):
+    case, called = NewtonSchulz(rows=48, cols=32, batch=batch, dtype="bfloat16"), Counter()
+
+    class Recorder(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            called[function.__name__] += 1
+            return function(*args, **kwargs or {})
+
+    with Recorder():
+        assert problem(case, backend, "eager") is None
+    assert (called[fused], called["mul"]) == (2 * case.steps, 0)
 
 
 @masked

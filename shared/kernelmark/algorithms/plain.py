@@ -15,6 +15,11 @@ from kernelmark.workloads.newton_schulz import EPSILON, A, B, C
 Function = Callable[..., Array]
 
 
+def _add_product(term: Array, a: Array, b: Array, *, beta: float, alpha: float = 1.0) -> Array:
+    product = a @ b
+    return beta * term + (product if alpha == 1 else alpha * product)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Framework:
     """The few operations that frameworks spell differently."""
@@ -24,6 +29,7 @@ class Framework:
     cast: Callable[[Array, Any], Array]  # to another array's dtype
     softmax: Function  # over the last axis
     norm: Function  # Frobenius, of the last two axes, which are kept
+    add_product: Function = _add_product  # beta · term + alpha · a b, for a framework that has it as one operation
 
 
 def gram(case: Gram, framework: Framework) -> Function:
@@ -38,7 +44,8 @@ def newton_schulz(case: NewtonSchulz, framework: Framework) -> Function:
         x = x / (framework.norm(x) + EPSILON)
         for _ in range(case.steps):
             r = x @ x.mT
-            x = A * x + (B * r + C * (r @ r)) @ x
+            update = framework.add_product(r, r, r, beta=B, alpha=C)
+            x = framework.add_product(x, update, x, beta=A)
         return x.mT if tall else x
 
     return run

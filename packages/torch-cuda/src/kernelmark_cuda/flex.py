@@ -1,5 +1,7 @@
 """Compiled FlexAttention with a block mask, set up as favourably as its public interface allows."""
 
+from typing import Any
+
 import torch
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
@@ -11,8 +13,17 @@ from kernelmark.backends.torch.sdpa import visibility
 from kernelmark.errors import Unsupported
 from kernelmark.registry import Plan
 from kernelmark.workloads import Attention
+from kernelmark_cuda.attend.sizes import next_power_of_2
 
 QUERY_BLOCK = 128  # also the length below which Flex has a decoding kernel
+
+# torch gives sm_86 and sm_89 the A100's tiles. Where those overflow their 99 KiB of shared memory, it silently compiles
+# again with no pipelining. These fit with it, and are listed by an element's bytes and a head's padded width.
+_SMALL_CARD_TILES = {
+    (2, 256): {"BLOCK_M": 32, "BLOCK_N": 64, "num_stages": 2, "num_warps": 4},
+    (4, 128): {"BLOCK_M": 64, "BLOCK_N": 32, "num_stages": 2, "num_warps": 4},
+    (4, 256): {"BLOCK_M": 32, "BLOCK_N": 16, "num_stages": 2, "num_warps": 4},
+}
 
 
 def folded_heads(case: Attention) -> int:
@@ -24,6 +35,19 @@ def key_block(case: Attention) -> int:
     """Blocks wider than the mask's own would be part empty. Flex's tiles suit 64 keys in these cases."""
     suited = case.item_size == 2 and max(case.head_dim, case.value_dim) <= 128
     return 64 if suited and case.mask == "block-sparse" and case.block_size % 128 else 128
+
+
+def kernel_options(case: Attention, capability: tuple[int, int] | None, tma: bool = True) -> dict[str, Any]:
+    """Where torch's defaults would hold Flex back on a card of this compute capability. The CPU has none."""
+    options: dict[str, Any] = {"BLOCK_N": 64} if key_block(case) == 64 else {}  # a tile must divide its block
+    if case.q_len < QUERY_BLOCK:  # the decoding kernel has tiles of its own
+        return options
+    if capability == (9, 0) and tma:
+        options["USE_TMA"] = True  # torch drops it for tensors that TMA can't address
+    if capability in ((8, 6), (8, 9)):
+        width = next_power_of_2(max(case.head_dim, case.value_dim))
+        options |= _SMALL_CARD_TILES.get((case.item_size, width), {})
+    return options
 
 
 def _listed(blocks: Array) -> tuple[Array, Array]:
@@ -59,17 +83,18 @@ def block_mask(case: Attention, device: object) -> BlockMask:
     )
 
 
-def plan(case: Attention, backend: Torch) -> Plan:
+def plan(case: Attention, backend: Torch, tma: bool = True) -> Plan:
     if min(case.head_dim, case.value_dim) < 16:
         raise Unsupported("FlexAttention needs heads at least 16 wide")
     fold, rotate = folded_heads(case), plain.rotary(case, framework(backend.torch_device))
     mask = None if case.mask == "full" and not case.kv_lens else block_mask(case, backend.torch_device)
-    options = {"BLOCK_N": 64} if key_block(case) == 64 else None  # a tile must divide its block
+    capability = torch.cuda.get_device_capability() if backend.device.kind == "cuda" else None
+    options = kernel_options(case, capability, tma)
     folded = (case.batch, case.heads // fold, fold * case.q_len, case.head_dim)
 
     def attend(q: Array, k: Array, v: Array) -> Array:
         return flex_attention(
-            q, k, v, block_mask=mask, scale=case.scale, enable_gqa=case.group > fold, kernel_options=options
+            q, k, v, block_mask=mask, scale=case.scale, enable_gqa=case.group > fold, kernel_options=options or None
         )
 
     compiled = compile_static(attend, backend, dtype=case.dtype)
@@ -79,4 +104,5 @@ def plan(case: Attention, backend: Torch) -> Plan:
         with torch.no_grad():  # or it would also store each row's log-sum-exp
             return compiled(q.reshape(folded), k, v).reshape(case.output_shape)
 
-    return Plan(run, details={"mask_block": [QUERY_BLOCK, key_block(case)], "folded_heads": fold})
+    details = {"mask_block": [QUERY_BLOCK, key_block(case)], "folded_heads": fold, "kernel_options": options}
+    return Plan(run, details=details)

@@ -25,12 +25,12 @@ def pinned_sdpa(operator: Any, case: Attention, backend: Torch) -> Plan:
     return sdpa.plan(case, backend, operator)
 
 
-def flex(case: Attention, backend: Torch) -> Plan:
+def flex(case: Attention, backend: Torch, tma: bool = True) -> Plan:
     if backend.device.kind == "cpu" and backend.device.notice:
         raise Unsupported("needs an NVIDIA GPU, or --device cpu for its CPU kernel, which is slow to compile")
     from kernelmark_cuda.flex import plan  # slow to import
 
-    return plan(case, backend)
+    return plan(case, backend, tma)
 
 
 register("torch-cuda")

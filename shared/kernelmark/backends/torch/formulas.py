@@ -6,8 +6,14 @@ from typing import Any
 import torch
 
 from kernelmark.algorithms import plain
+from kernelmark.backend import Array
 from kernelmark.backends.torch.device import Torch
 from kernelmark.workloads import Case
+
+
+def _add_product(term: Array, a: Array, b: Array, **scales: float) -> Array:
+    """As `torch.optim.Muon` does it: the sum is the product's epilogue, and costs no pass over memory of its own."""
+    return (torch.addmm if term.ndim == 2 else torch.baddbmm)(term, a, b, **scales)
 
 
 def framework(device: Any) -> plain.Framework:
@@ -17,6 +23,7 @@ def framework(device: Any) -> plain.Framework:
         cast=lambda array, dtype: array.to(dtype),
         softmax=lambda logits: logits.softmax(-1),
         norm=lambda x: torch.linalg.vector_norm(x, dim=(-2, -1), keepdim=True),
+        add_product=_add_product,
     )
 
 
