@@ -125,6 +125,21 @@ def test_sound_timers_pass_on_any_device_however_busy_its_host(findings_of, time
     assert failures(findings_of(timer, seed, cheap=True, **traits)) == []
 
 
+def test_a_very_fast_device_behind_slow_launches_passes(findings_of):
+    assert failures(findings_of(cheap=True, launch_ns=5e5, flops_per_ns=9e5)) == []
+
+
+def test_work_that_was_sized_at_a_busy_moment_is_sized_again(findings_of):
+    def spend(self, ns):
+        slowed = self.now < 400 * MILLISECOND and getattr(self, "rows", 8) > 8
+        self.now += ns + (MILLISECOND if slowed else 0)
+
+    def admit(self, case):
+        self.rows, self.dtype = case.rows, case.dtype
+
+    assert failures(findings_of(cheap=True, launch_ns=2e5, flops_per_ns=3e3, spend=spend, admit=admit)) == []
+
+
 BROKEN_TIMERS = {
     "reads zero": ("the timer's unit", {"reading": lambda self, ns: 0.0}),
     "reads NaN": ("the timer's unit", {"reading": lambda self, ns: np.nan}),

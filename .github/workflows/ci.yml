@@ -68,6 +68,7 @@ jobs:
           status=0
           for pair in $SESSIONS; do
             options=(--device "${pair#*:}" --label "$PLATFORM")
+            uvx nox -s "${pair%:*}" -- doctor --check --device "${pair#*:}" || status=1
             uvx nox -s "${pair%:*}" -- --suite conformance "${options[@]}" || status=1
             uvx nox -s "${pair%:*}" -- "${options[@]}" || status=1
           done

@@ -36,6 +36,8 @@ class Ecosystem:
     suites: tuple[str, ...] = ("quick",)  # what an accelerator runs by default
     workloads: tuple[str, ...] = ()  # `Case` classes that only this framework can express
     environment: Mapping[str, str] = field(default_factory=dict)  # forced on the worker before it starts
+    busy: tuple[str, ...] = ()  # words in the error of a device that another process still holds; it is tried again
+    slow_to_build: tuple[str, ...] = ()  # kernels that compile for many seconds, which `doctor --check` tries last
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,14 +1,19 @@
 """What `list` and `doctor` find."""
 
+from collections import Counter
 from contextlib import closing
 from dataclasses import Field, asdict
 from typing import Any, Literal, get_args, get_origin
 
 from kernelmark.backend import PACKAGES, ecosystems, how_to_get
 from kernelmark.errors import UsageError
+from kernelmark.measure.contract import failures
 from kernelmark.results import text
 from kernelmark.results.table import Table
+from kernelmark.run.control.doctor import check_device, fit_to_share
 from kernelmark.run.control.worker_life import Worker
+from kernelmark.run.protocol import WorkerInfo
+from kernelmark.run.record.listener import Listener
 from kernelmark.run.request import Request
 from kernelmark.workloads import workloads_of
 from kernelmark.workloads.parameters import Derived, spell
@@ -52,31 +57,61 @@ def workload_section(record: Record) -> Table:
     return Table(f"{record['workload']}: {record['formula']}", record["parameters"], notes)
 
 
-def _examine(name: str) -> Record:
+def _broken(request: Request, error: UsageError) -> Record:
+    return {"backend": request.backend, "status": "broken", "advice": fit_to_share(str(error))}
+
+
+def _opened(request: Request, status: str, info: WorkerInfo) -> Record:
+    notice = info.device.notice and fit_to_share(info.device.notice)
+    return {
+        "backend": request.backend,
+        "status": status,
+        "advice": notice,
+        "device": asdict(info.device) | {"notice": notice},
+        "timer": info.timer,
+        "cache": info.cache,
+        "platform": info.platform,
+        "host_memory": info.host_memory,
+    }
+
+
+def backend_record(request: Request) -> Record:
     try:
-        with closing(Worker(Request(backend=name))) as worker:
-            found = worker.fetch_info()
+        with closing(Worker(request)) as worker:
+            return _opened(request, "ready", worker.fetch_info())
     except UsageError as error:
-        return {"backend": name, "status": "broken", "advice": str(error)}
-    facts = {"device": asdict(found.device), "timer": found.timer, "host_memory": found.host_memory}
-    return {"backend": name, "status": "ready", "advice": found.device.notice} | facts
+        return _broken(request, error)
 
 
-def backend_records() -> list[Record]:
-    installed = ecosystems()
-    missing = [name for name in PACKAGES if name not in installed]
-    return [
-        *map(_examine, installed),
-        *({"backend": n, "status": "not installed", "advice": how_to_get(n)} for n in missing),
-    ]
+def checked_record(request: Request, listener: Listener) -> Record:
+    try:
+        info, findings = check_device(request, listener)
+    except UsageError as error:
+        return _broken(request, error)
+    status = "failed" if failures(findings) else "passed"
+    return _opened(request, status, info) | {"checks": list(map(asdict, findings))}
+
+
+def missing_records() -> list[Record]:
+    missing = [name for name in PACKAGES if name not in ecosystems()]
+    return [{"backend": name, "status": "not installed", "advice": how_to_get(name)} for name in missing]
 
 
 def backend_section(record: Record) -> Table:
     notes = []
     if device := record.get("device"):
         memory = text.size(device["memory"] or record["host_memory"])
+        versions = [f"{name} {version}" for name, version in device["versions"].items()]
+        timing = f"{record['timer']} timer, {record['cache']} cache"
         notes += [
-            f"{device['name']} ({device['kind']}), {memory} available, {record['timer']} timer",
-            ", ".join(filter(None, [device["driver"], *(f"{k} {v}" for k, v in device["versions"].items())])),
+            f"{device['name']} ({device['kind']}), {memory} available, {timing}",
+            ", ".join(filter(None, [record["platform"], device["driver"], *versions])),
         ]
-    return Table(f"{record['backend']}: {record['status']}", notes=[*notes, *filter(None, [record["advice"]])])
+    if record["advice"]:
+        notes.append(record["advice"])
+
+    checks = record.get("checks", [])
+    counts = Counter(check["status"] for check in checks)
+    tally = ", ".join(f"{count} {status}" for status, count in counts.items())
+    title = f"{record['backend']}: {record['status']}" + (f" ({tally})" if tally else "")
+    return Table(title, checks, notes)

@@ -16,12 +16,15 @@ def run(request: Request, style: FormatOption = Format.table, stats: StatsOption
     from kernelmark.cli.progress import terminal
     from kernelmark.cli.run_tables import run_sections
     from kernelmark.results.summary import printed
-    from kernelmark.run.control.benchmark import benchmark
+    from kernelmark.run.control.benchmark import benchmark, default_cases_left_out
 
     with terminal() as listener:
         rows = benchmark(request, listener)
+        left_out = default_cases_left_out(request, rows)
+        for case in left_out:
+            listener.note(f"No kernel fitted in memory on {case}, which is one of the default cases.")
     show(style, run_sections(rows, stats), map(printed, rows))
-    raise Exit(any(row.failed for row in rows))
+    raise Exit(bool(left_out) or any(row.failed for row in rows))
 
 
 @takes_request

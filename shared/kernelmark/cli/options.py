@@ -23,6 +23,8 @@ class Format(StrEnum):
 FormatOption = Annotated[Format, Option("--format", help="How to print the results.")]
 StatsOption = Annotated[bool, Option("--stats", help="Add mean ± deviation and pytest-benchmark's columns.")]
 BackendOption = Annotated[str, Option(metavar="NAME", envvar="KERNELMARK_BACKEND", help="The ecosystem.")]
+DeviceOption = Annotated[str, Option(metavar="D", help="auto, cpu, cuda[:N], mps, tpu or gpu[:N].")]
+TimerOption = Annotated[str | None, Option(metavar="device|host|graph", help="Default: the device's best.")]
 LoadOption = Annotated[list[Path] | None, Option(metavar="FILE.py", help="Add your own kernels.")]
 
 
@@ -67,8 +69,8 @@ def _request(
     config: Annotated[list[str] | None, Option(metavar="KEY=V[,V...]", help="Pin a kernel's option.")] = None,
     baseline: Annotated[str | None, Option(metavar="NAME", help="The kernel to compare with.")] = None,
     backend: BackendOption = "numpy",
-    device: Annotated[str, Option(metavar="D", help="auto, cpu, cuda[:N], mps, tpu or gpu[:N].")] = "auto",
-    timer: Annotated[str | None, Option(metavar="device|host|graph", help="Default: the device's best.")] = None,
+    device: DeviceOption = "auto",
+    timer: TimerOption = None,
     cache: Annotated[str | None, Option(metavar="cold|warm", help="Default: cold with a device timer.")] = None,
     processes: Annotated[int, Option(metavar="N", help="Repeat each case in N fresh processes.")] = 1,
     timeout: Annotated[float, Option(metavar="S", help="The longest that a kernel's set-up or call may take.")] = 300,

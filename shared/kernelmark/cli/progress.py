@@ -37,12 +37,13 @@ class Terminal(Listener):
 
 
 @contextmanager
-def terminal() -> Iterator[Terminal]:
+def terminal(resumable: bool = True) -> Iterator[Terminal]:
     listener = Terminal()
     try:
         yield listener
     except KeyboardInterrupt:
-        listener.note("Interrupted. What was finished is on disk; repeat the command with --resume to go on.")
+        if resumable:
+            listener.note("Interrupted. What was finished is on disk; repeat the command with --resume to go on.")
         raise
     finally:
         if listener.console.is_terminal:

@@ -13,6 +13,7 @@ FAILURES = frozenset({"wrong", "timeout", "crashed", "error"})
 FLAGS = {
     "drift": "the time changed during sampling",
     "above-peak": "the rate is above the device's peak",
+    "bad-timer": "the timer failed its checks, so nothing was timed",
     "throttled": "the device lowered its clocks",
     "alone": "timed apart from the other kernels, so not compared with them",
     "tuned": "the configuration is a saved winner",
@@ -115,7 +116,8 @@ class Row:
 
     @property
     def failed(self) -> bool:
-        return self.status in FAILURES and "known-fault" not in self.flags
+        unexpected_failure = self.status in FAILURES and "known-fault" not in self.flags
+        return unexpected_failure or "bad-timer" in self.flags
 
 
 # Rows that agree on these are the same measurement, however many files hold it.

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from kernelmark.backend import Device, Ecosystem, Settings, Timing
+from kernelmark.measure.contract import Finding
 from kernelmark.measure.parity import Parity
 from kernelmark.registry import Config
 from kernelmark.run.marker import NOBODY
@@ -105,6 +106,12 @@ class Commands(Protocol):
 
     def peaks(self) -> Peaks:
         """Measure or look up the device's peaks."""
+
+    def check_timer(self) -> list[Finding]:
+        """Run the contract's cheap checks of the timer."""
+
+    def check_backend(self) -> list[Finding]:
+        """Run the whole of the backend contract."""
 
     def agree(self, value: Any) -> Any:
         """Where several hosts drive one mesh, give all of them the leader's JSON value."""

@@ -12,6 +12,7 @@ from kernelmark.results.row import Row
 from kernelmark.results.text import kernel_label
 from kernelmark.run.control.pool import Pool, agree, run_once
 from kernelmark.run.control.starting import open_pool
+from kernelmark.run.control.supervisor import Supervisor
 from kernelmark.run.plan.cases import Task
 from kernelmark.run.plan.run_plan import RunPlan, too_large
 from kernelmark.run.protocol import Fault
@@ -35,6 +36,11 @@ def _space(plan: RunPlan, pool: Pool, task: Task) -> Space:
     return space
 
 
+def _require_sound_timer(supervisor: Supervisor) -> None:
+    if not supervisor.worker.timer_is_sound():
+        raise UsageError(f"nothing can be tuned: {supervisor.worker.timer_problem}")
+
+
 def tune(
     request: Request, budget: int | None = BUDGET, time_limit: float | None = None, listener: Listener | None = None
 ) -> list[Row]:
@@ -54,6 +60,7 @@ def tune(
         if not device.timed:
             raise UsageError(f"kernels are only checked on {device.name}; --device cpu times and tunes them there")
         pool.keep_to(device.name)
+        run_once(pool, _require_sound_timer)
 
         with recording(plan, listener, ["tune", budget, device.name], partial(agree, pool)) as (journal, stamp):
             decided = {(row.workload, row.case) for row in journal.rows if row.stage == "final"}

@@ -12,4 +12,6 @@ ECOSYSTEM = Ecosystem(
     kernels=("kernelmark_tpu.xla", "kernelmark_tpu.splash"),
     suites=("splash",),
     environment={"ENABLE_RUNTIME_UPTIME_TELEMETRY": "0"} | ({} if has_tpu() else OFF_TPU),
+    # A TPU stays busy for a moment after its last process has gone. These are libtpu's words, and the kernel's.
+    busy=("already in use", "libtpu multi-process lockfile", "Device or resource busy"),
 )

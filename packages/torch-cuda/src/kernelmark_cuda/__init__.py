@@ -18,6 +18,7 @@ ECOSYSTEM = Ecosystem(
     kernels=("kernelmark_cuda.peers", "kernelmark_cuda.muon.kernels", "kernelmark_cuda.attend.kernels"),
     suites=("muon",),
     workloads=WORKLOADS,
+    slow_to_build=("compiled", "flex"),
     environment=ENVIRONMENT,
 )
 

@@ -24,7 +24,7 @@ _REAL_CLOCK = Clock()
 
 
 def _timer_findings(trial: Trial) -> list[Finding]:
-    return [run_check(name, partial(check, trial), trial.backend) for name, check in _TIMER_CHECKS.items()]
+    return [run_check(name, check, trial) for name, check in _TIMER_CHECKS.items()]
 
 
 def check_timer(backend: Backend, ecosystem: str, clock: Clock = _REAL_CLOCK) -> list[Finding]:
@@ -42,17 +42,17 @@ def check_backend(
 
     @cache
     def with_cache(mode: str) -> Backend:
+        if mode == backend.cache:
+            return backend
         try:
-            return (
-                backend if mode == backend.cache else opener(Settings(device=device, timer=backend.timer, cache=mode))
-            )
+            return opener(Settings(device=device, timer=backend.timer, cache=mode))
         except UsageError as error:
             raise Unsupported(str(error)) from error
 
     return [
-        *(run_check(name, partial(check, trial), backend, attempts=1) for name, check in _ARRAY_CHECKS.items()),
+        *(run_check(name, check, trial, attempts=1) for name, check in _ARRAY_CHECKS.items()),
         *_timer_findings(trial),
-        run_check("a cold cache", partial(timer.cold_is_slower_than_warm, trial, with_cache), backend),
+        run_check("a cold cache", partial(timer.cold_is_slower_than_warm, with_cache=with_cache), trial),
         # This is last, because a refusal may leave the device in a poor state.
-        run_check("another stream", partial(timer.counts_or_refuses_another_stream, trial), backend),
+        run_check("another stream", timer.counts_or_refuses_another_stream, trial),
     ]

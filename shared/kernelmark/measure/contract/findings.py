@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from kernelmark.backend import Backend
 from kernelmark.errors import Unsupported
+from kernelmark.measure.contract.work import Trial
 
 # `unclear` is for a check that ran and could not tell right from wrong. `skipped` is for one that did not run.
 Status = Literal["passed", "failed", "unclear", "skipped"]
 Verdict = tuple[Status, str]
+Check = Callable[[Trial], Verdict]
 
 ATTEMPTS = 8
 
@@ -40,19 +41,23 @@ def duration(ns: float) -> str:
     return f"{ns / 1e6:.3g} ms" if abs(ns) >= 1e6 else f"{ns / 1e3:.3g} µs"
 
 
-def _attempt(check: Callable[[], Verdict], backend: Backend) -> Verdict:
+def _attempt(check: Check, trial: Trial) -> Verdict:
     try:
-        return check()
+        return check(trial)
     except Unsupported as reason:
         return "skipped", str(reason)
     except Exception as error:
-        return "skipped" if backend.is_out_of_memory(error) else "failed", f"{type(error).__name__}: {error}"
+        status: Status = "skipped" if trial.backend.is_out_of_memory(error) else "failed"
+        return status, f"{type(error).__name__}: {error}"
 
 
-def run_check(name: str, check: Callable[[], Verdict], backend: Backend, attempts: int = ATTEMPTS) -> Finding:
+def run_check(name: str, check: Check, trial: Trial, attempts: int = ATTEMPTS) -> Finding:
     """A busy machine can spoil any one attempt, but a fault spoils them all. So only a lasting failure counts."""
-    for _ in range(attempts):
-        status, detail = backend.agree(_attempt(check, backend))
+    for attempt in range(attempts):
+        halfway = attempt > 0 and attempt == attempts // 2
+        if halfway:
+            trial.forget_sizes()
+        status, detail = trial.backend.agree(_attempt(check, trial))
         if status != "failed":
             break
     return Finding(name, status, detail)

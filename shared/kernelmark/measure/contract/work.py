@@ -18,7 +18,7 @@ from kernelmark.workloads import Gram
 
 # From a CPU's size to the fastest accelerator's. The last has a 64 MiB input.
 _SHAPES = [(64, 64), (128, 128), (256, 256), (512, 512), (1024, 1024), (2048, 2048), (2048, 8192)]
-_LONG_CALL_NS = 300_000  # longer than a launch, so that the device and not the host sets the pace
+_LONG_CALL_NS = 300_000
 _MOST_CALLS = 5000  # in a batch
 
 
@@ -96,6 +96,11 @@ class Trial:
                 return Work(call, self.backend.agree(max(added_ns / calls, 1.0)))
             calls *= 4
 
+    def forget_sizes(self) -> None:
+        """They may have been found at a busy moment."""
+        for name in ("short", "long_shape", "long"):
+            vars(self).pop(name, None)
+
     @cached_property
     def short(self) -> Work:
         """Little more than a launch."""
@@ -103,8 +108,10 @@ class Trial:
 
     @cached_property
     def long_shape(self) -> tuple[int, int]:
+        """Large enough for the device, and not the host's launches, to set the pace."""
+        long_enough_ns = max(_LONG_CALL_NS, 3 * self.short.ns)
         for shape in _SHAPES[:-1]:
-            if self.work(*shape).ns >= _LONG_CALL_NS:
+            if self.work(*shape).ns >= long_enough_ns:
                 return shape
         return _SHAPES[-1]
 

@@ -127,13 +127,15 @@ def _compare_case(old: Supervisor, new: Supervisor, task: Task, stamp: Stamp, th
     request, device = old.worker.request, old.worker.fetch_info().device
     start, rng = monotonic(), Random()
     sides = []
+    timed = task.timed and device.timed
     for name, supervisor in (("before", old), ("after", new)):
         sides.append(Side(name, supervisor, supervisor.candidates(task.case)))
+        timed = timed and supervisor.worker.timer_is_sound()
         if not device.shareable:
             supervisor.close()
     before, after = sides
+    new.worker.timer_problem = new.worker.timer_problem or old.worker.timer_problem  # the gate reads the `after` rows
 
-    timed = task.timed and device.timed
     can_share = timed and device.shareable
     fixed_count = request.processes > 1
     for pairs in range(1, (request.processes if fixed_count else LOOKS[-1]) + 1):

@@ -20,7 +20,7 @@ def run_case(supervisor: Supervisor, task: Task, stamp: Stamp) -> list[Row]:
     worker = supervisor.worker
     candidates = supervisor.candidates(task.case)
     procedure, processes = CHECK_ONLY, 1
-    if task.timed and worker.fetch_info().device.timed:
+    if task.timed and worker.fetch_info().device.timed and worker.timer_is_sound():
         procedure, processes = Procedure(), worker.request.processes
         worker.measure_peaks()
 
@@ -56,3 +56,12 @@ def benchmark(request: Request, listener: Listener | None = None) -> list[Row]:
     # A cluster finishes cases in any order.
     places = {task.key: place for place, task in enumerate(plan.tasks)}
     return sorted(journal.rows, key=lambda row: places[row.workload, row.case])
+
+
+def default_cases_left_out(request: Request, rows: list[Row]) -> list[str]:
+    """The cases that nothing ran on for want of memory. A user's own sweep may well go past it, so that has none."""
+    if request.suite or request.set:
+        return []
+    ran = {(row.workload, row.case) for row in rows if row.status in ("ok", "checked")}
+    too_large = dict.fromkeys((row.workload, row.case) for row in rows if row.status == "oom")
+    return [" ".join(case) for case in too_large if case not in ran]

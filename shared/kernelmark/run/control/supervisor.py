@@ -1,17 +1,18 @@
 """All that the supervisor keeps for one device. Each piece of work in a pool gets one of these."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kernelmark.results import tuned
 from kernelmark.results.row import Row
 from kernelmark.run.control.blame import Blame
 from kernelmark.run.control.candidates import Winners, candidates_for
-from kernelmark.run.control.sequence import Procedure
+from kernelmark.run.control.sequence import CHECK_ONLY, Procedure
 from kernelmark.run.control.worker_life import Worker
 from kernelmark.run.plan.candidate import Candidate
 from kernelmark.run.plan.cases import Task
 from kernelmark.run.record.outcome import Outcome
-from kernelmark.run.record.rows import Stamp, make_row
+from kernelmark.run.record.rows import Stamp, anonymous, make_row
 from kernelmark.workloads import Case
 
 
@@ -25,10 +26,16 @@ class Supervisor:
         return candidates_for(self.worker, self.winners, case)
 
     def measure(self, case: Case, candidates: Sequence[Candidate], procedure: Procedure) -> list[Outcome]:
+        if procedure.sampler and not self.worker.timer_is_sound():
+            procedure = CHECK_ONLY
         return self._blame.measure(case, candidates, procedure)
 
     def row(self, stamp: Stamp, task: Task, candidate: Candidate, outcomes: Sequence[Outcome]) -> Row:
-        return make_row(stamp, self.worker.fetch_info(), self.worker.known_peaks(), task, candidate, outcomes)
+        worker = self.worker
+        row = make_row(stamp, worker.fetch_info(), worker.known_peaks(), task, candidate, outcomes)
+        if worker.timer_problem and task.timed and row.status == "checked":
+            return replace(row, message=anonymous(worker.timer_problem), flags=sorted([*row.flags, "bad-timer"]))
+        return row
 
     def close(self) -> None:
         self.worker.close()

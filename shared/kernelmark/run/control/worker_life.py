@@ -1,31 +1,21 @@
 """A worker's life: start one when it is needed, and start another, just like it, after it has gone."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from random import Random
 from time import sleep
 from typing import Any
 
-import psutil
-
 from kernelmark.backend import Settings, find_ecosystem
 from kernelmark.errors import UsageError
+from kernelmark.measure.contract import failures
 from kernelmark.run.control.connection import Connection
+from kernelmark.run.control.memory import available_memory
 from kernelmark.run.control.process import Process
 from kernelmark.run.marker import USER_FILE
 from kernelmark.run.protocol import Fault, Peaks, WorkerInfo
 from kernelmark.run.request import Interpreter, Request
 
-
-def available_memory() -> int:
-    """What a worker may take before the machine, or its container, runs out."""
-    available = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # there may be no control group, or its limit may be "max"
-        group = Path("/sys/fs/cgroup")
-        used = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())["anon"]
-        available = min(available, int((group / "memory.max").read_text()) - int(used))
-    return int(0.9 * available)
+BUSY_PAUSES_S = (2, 4, 8)  # between attempts to open a busy device
 
 
 class Worker:
@@ -50,6 +40,8 @@ class Worker:
         self._connection: Connection | None = None
         self._info: WorkerInfo | None = None
         self._peaks: Peaks | None = None
+        self._timer_checked = False
+        self.timer_problem: str | None = None  # why its times can't be believed, once `timer_is_sound` has found that
 
     def _start_process(self, memory: int) -> Connection:
         return Process(self.interpreter, self.ecosystem, self.request.timeout, memory)
@@ -57,15 +49,30 @@ class Worker:
     def connect(self) -> Connection:
         """The live worker, with its backend open. One is started if there is none."""
         if self._connection is None or not self._connection.alive:
-            limit = self.request.max_memory
-            self._connection = self._start(int(limit * 2**30) if limit else available_memory())
             self.has_run.clear()
-            try:
-                self._open(self._connection)
-            except BaseException:
-                self._connection.close()
-                raise
+            self._connection = self._start_when_free()
         return self._connection
+
+    def _start_when_free(self) -> Connection:
+        """Each attempt is a new worker, because a framework remembers that its device failed to open."""
+        for pause_s in BUSY_PAUSES_S:
+            try:
+                return self._start_and_open()
+            except UsageError as error:
+                if not any(words in str(error) for words in self.ecosystem.busy):
+                    raise
+            sleep(pause_s)
+        return self._start_and_open()
+
+    def _start_and_open(self) -> Connection:
+        limit = self.request.max_memory
+        connection = self._start(int(limit * 2**30) if limit else available_memory())
+        try:
+            self._open(connection)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
     def _open(self, connection: Connection) -> None:
         request, first = self.request, self._info
@@ -88,6 +95,20 @@ class Worker:
             self.connect()
         assert self._info
         return self._info
+
+    def timer_is_sound(self) -> bool:
+        """An accelerator's timer is checked once, before its first sample. A CPU's is the host's own clock."""
+        if not self._timer_checked and self.fetch_info().device.kind != "cpu":
+            try:
+                problems = [f"{f.check}: {f.detail}" for f in failures(self.connect().commands.check_timer())]
+            except Fault as fault:
+                problems = [fault.message]
+            if problems:
+                timer = self.fetch_info().timer
+                advice = "`kernelmark doctor --check` tells more" + ("" if timer == "host" else "; try --timer host")
+                self.timer_problem = f"the {timer} timer failed its checks ({problems[0]}); {advice}"
+        self._timer_checked = True
+        return self.timer_problem is None
 
     def measure_peaks(self) -> None:
         if self._peaks is None:

@@ -14,6 +14,7 @@ import numpy as np
 from kernelmark import __version__
 from kernelmark.backend import Backend, Ecosystem, Settings, Timing
 from kernelmark.errors import UsageError, unknown
+from kernelmark.measure import contract
 from kernelmark.registry import KERNELS, Config, Kernel
 from kernelmark.run.marker import USER_FILE, Marker
 from kernelmark.run.protocol import CaseKey, Configured, DeviceState, FirstCheck, KernelInfo, Peaks, Slot, WorkerInfo
@@ -42,6 +43,7 @@ class Server:
         return self._active
 
     def open(self, ecosystem: Ecosystem, settings: Settings, sources: dict[str, str], host_memory: int) -> WorkerInfo:
+        self._ecosystem, self._settings = ecosystem, settings
         self.workloads = workloads_of(ecosystem)
         self.backend = resolve_name(ecosystem.backend)(settings)
         self.backend.host_memory = host_memory
@@ -87,6 +89,14 @@ class Server:
 
     def peaks(self) -> Peaks:
         return Peaks(*self.backend.peaks())
+
+    def check_timer(self) -> list[contract.Finding]:
+        return contract.check_timer(self.backend, self._ecosystem.name)
+
+    def check_backend(self) -> list[contract.Finding]:
+        opener = resolve_name(self._ecosystem.backend)
+        with self.marker.running(USER_FILE):  # so that a hang meets the request's timeout
+            return contract.check_backend(self.backend, self._ecosystem.name, opener, self._settings.device)
 
     def agree(self, value: Any) -> Any:
         return value  # every reply is the leader's
