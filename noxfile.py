@@ -137,7 +137,7 @@ def tests(session: nox.Session, name: str) -> None:
     """Test the shared code, and each package in its own environment."""
     ecosystem = ECOSYSTEMS[name]
     install(session, ecosystem)
-    folder = "tests" if ecosystem is CORE else str(ecosystem.folder / "tests")
+    paths = "tests" if ecosystem is CORE else f"{ecosystem.folder / 'tests'} tests/released/test_manual.py"
     session.run(
         "pytest",
         "-q",
@@ -146,7 +146,7 @@ def tests(session: nox.Session, name: str) -> None:
         "--maxprocesses=4",
         "--dist=worksteal",
         "-o",
-        f"testpaths={folder}",
+        f"testpaths={paths}",
         *session.posargs,
     )
 

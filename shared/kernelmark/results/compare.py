@@ -106,8 +106,8 @@ def _latest(rows: Iterable[Row]) -> dict[Any, list[Row]]:
     groups: dict[Any, dict[Any, list[Row]]] = {}
     for row in sorted(rows, key=lambda row: row.started):
         if row.stage != "trial" and (row.stage != "final" or "winner" in row.flags):
-            key = _key(row)
-            same = groups.setdefault(key.subject, {}).setdefault(key.conditions, [])
+            subject, conditions, _ = _key(row)
+            same = groups.setdefault(subject, {}).setdefault(conditions, [])
             if same and same[0].run_id != row.run_id:
                 same.clear()
             same.append(row)
@@ -116,7 +116,7 @@ def _latest(rows: Iterable[Row]) -> dict[Any, list[Row]]:
 
 def _key(row: Row) -> Key:
     subject = (row.backend, row.workload, row.case, row.kernel)
-    return Key(subject, tuple(_conditions(row).values()), json.dumps(row.config, sort_keys=True))
+    return subject, tuple(_conditions(row).values()), json.dumps(row.config, sort_keys=True)
 
 
 def _pairs(before: list[Row], after: list[Row]) -> Iterator[tuple[Row | None, Row | None]]:

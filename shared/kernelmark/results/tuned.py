@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernelmark.errors import UsageError
 from kernelmark.registry import Config
@@ -12,34 +14,65 @@ from kernelmark.results.files import write_atomically
 from kernelmark.workloads import Case
 
 
-def _folder() -> Path:
-    return Path(os.environ.get("KERNELMARK_TUNED", "reports/tuned"))
+class Subject(NamedTuple):
+    """What was tuned, apart from the case's parameters."""
+
+    backend: str
+    device: str
+    kernel: str
+    workload: str
 
 
-def _subject(backend: str, device: str, kernel: str, case: Case) -> dict[str, Any]:
-    params = {key: value for key, value in case.params.items() if key != "seed"}
-    return {"backend": backend, "device": device, "kernel": kernel, "workload": case.workload, "params": params}
+@dataclass(frozen=True)
+class Winner:
+    path: Path
+    params: dict[str, Any]
+    config: Config
 
 
-def name(backend: str, device: str, kernel: str, case: Case) -> str:
-    subject = json.dumps(_subject(backend, device, kernel, case), sort_keys=True)
-    return f"{backend}-{case.workload}-{hashlib.sha256(subject.encode()).hexdigest()[:12]}.json"
+def _params(case: Case) -> dict[str, Any]:
+    return {key: value for key, value in case.params.items() if key != "seed"}
 
 
-def save(backend: str, device: str, kernel: str, case: Case, config: Config) -> Path:
-    path = _folder() / name(backend, device, kernel, case)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    content = json.dumps(_subject(backend, device, kernel, case) | {"config": config}, indent=2)
-    write_atomically(path, f"{content}\n".encode())
-    return path
+def _key(case: Case) -> str:
+    return json.dumps(_params(case), sort_keys=True)
 
 
-def read_all() -> dict[str, Config]:
-    """Each saved configuration, by its `name`."""
-    winners = {}
-    for path in _folder().glob("*-????????????.json"):
-        try:
-            winners[path.name] = dict(json.loads(path.read_bytes())["config"])
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise UsageError(f"{path} is not a saved configuration ({error}); delete it, or tune again") from error
-    return winners
+class Winners:
+    """The saved winners, read once.
+
+    They are found by what their files hold, and not by the files' names. A parameter that a workload has gained since
+    then takes its default, so that it loses no winner.
+    """
+
+    def __init__(self) -> None:
+        self._folder = Path(os.environ.get("KERNELMARK_TUNED", "reports/tuned"))
+        self._saved: dict[Subject, list[Winner]] = {}
+        self._by_case: dict[Subject, dict[str, Winner]] = {}
+        for path in sorted(self._folder.glob("*-????????????.json")):
+            try:
+                content = json.loads(path.read_bytes())
+                subject = Subject(*(content[name] for name in Subject._fields))
+                winner = Winner(path, dict(content["params"]), dict(content["config"]))
+                self._saved.setdefault(subject, []).append(winner)
+            except (OSError, ValueError, KeyError, TypeError) as error:
+                raise UsageError(f"{path} is not a saved configuration ({error}); delete it, or tune again") from error
+
+    def find(self, backend: str, device: str, kernel: str, case: Case) -> Winner | None:
+        subject = Subject(backend, device, kernel, case.workload)
+        if subject not in self._by_case:
+            self._by_case[subject] = {}
+            for winner in self._saved.get(subject, []):
+                with suppress(UsageError):  # the workload no longer has this case
+                    self._by_case[subject][_key(case.create(winner.params))] = winner
+        return self._by_case[subject].get(_key(case))
+
+    def save(self, backend: str, device: str, kernel: str, case: Case, config: Config) -> Path:
+        """Write a winner's file, in the place of the case's earlier one if there was one."""
+        content = Subject(backend, device, kernel, case.workload)._asdict() | {"params": _params(case)}
+        digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
+        earlier = self.find(backend, device, kernel, case)
+        path = earlier.path if earlier else self._folder / f"{backend}-{case.workload}-{digest}.json"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, (json.dumps(content | {"config": config}, indent=2) + "\n").encode())
+        return path

@@ -7,9 +7,9 @@ from math import inf
 from time import monotonic
 
 from kernelmark.errors import UsageError
-from kernelmark.results import tuned
 from kernelmark.results.row import Row
 from kernelmark.results.text import kernel_label
+from kernelmark.results.tuned import Winners
 from kernelmark.run.control.pool import Pool, agree, run_once
 from kernelmark.run.control.starting import open_pool
 from kernelmark.run.control.supervisor import Supervisor
@@ -53,6 +53,7 @@ def tune(
         if value is not None and not value > 0:
             raise UsageError(f"--{name} must be above 0, not {value}")
     deadline = monotonic() + (time_limit or inf)
+    winners = Winners()
 
     with closing(open_pool(request, listener)) as pool:
         plan = plan_tuning(request, pool, listener)
@@ -77,7 +78,7 @@ def tune(
                 rows = sweep.decide()
                 for row in rows:
                     if "winner" in row.flags and device.leader:
-                        path = tuned.save(row.backend, row.device, row.kernel, task.case, row.config)
+                        path = winners.save(row.backend, row.device, row.kernel, task.case, row.config)
                         listener.note(f"Saved {kernel_label(row.kernel, row.config)} for later runs: {path}")
                 journal.add(rows)
     return journal.rows

@@ -28,7 +28,7 @@ def _keys(rows: pl.DataFrame) -> list[Key]:
     """The conditions count as part of the subject, since the report is silent about other devices' rows."""
     own_run = pl.when(_HALF_OF_AB).then("run_id").alias("own_run")
     subjects = pl.struct(*SUBJECT, own_run).rank("dense")
-    return [Key(subject, None, config) for subject, config in rows.select(subjects, "config").iter_rows()]
+    return rows.select(subject=subjects, conditions=None, config=pl.col("config").rank("dense")).rows()
 
 
 def _pairs(before: pl.DataFrame, after: pl.DataFrame) -> pl.DataFrame:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from kernelmark.registry import Config
-from kernelmark.results import tuned
+from kernelmark.results.tuned import Winners
 from kernelmark.run.control.worker_life import Worker
 from kernelmark.run.plan.candidate import Candidate
 from kernelmark.run.plan.cases import combinations
@@ -11,8 +11,6 @@ from kernelmark.run.plan.kernels import chosen_kernels
 from kernelmark.run.plan.run_plan import too_large
 from kernelmark.run.protocol import CaseKey, Fault, KernelInfo
 from kernelmark.workloads import Case
-
-Winners = dict[str, Config]  # as `tuned.read_all` gives them
 
 
 def configure(worker: Worker, case: Case, kernel: str, chosen: list[Config]) -> list[Candidate]:
@@ -29,8 +27,8 @@ def configure(worker: Worker, case: Case, kernel: str, chosen: list[Config]) -> 
 
 def saved_winner(worker: Worker, winners: Winners, case: Case, kernel: str) -> Candidate | None:
     """The tuner's choice, unless the kernel has since changed so that it no longer fits."""
-    name = tuned.name(worker.request.backend, worker.fetch_info().device.name, kernel, case)
-    saved = worker.agree(winners.get(name))
+    winner = winners.find(worker.request.backend, worker.fetch_info().device.name, kernel, case)
+    saved = worker.agree(winner and winner.config)
     if saved is None:
         return None
     (candidate,) = configure(worker, case, kernel, [saved])

@@ -8,8 +8,7 @@ from functools import partial
 from typing import Any
 
 from kernelmark.errors import UsageError
-from kernelmark.results import tuned
-from kernelmark.run.control.candidates import Winners
+from kernelmark.results.tuned import Winners
 from kernelmark.run.control.pool import Result
 from kernelmark.run.control.supervisor import Supervisor
 from kernelmark.run.control.worker_life import Worker
@@ -46,7 +45,7 @@ class DaskPool:
         self._dask, self._token = distributed, secrets.token_hex(8)
         self._workers: list[str] | None = None
         _ = request.sources  # read here, so that the kernel files travel with the request
-        self._here = partial(_work_here, self._token, request, tuned.read_all())
+        self._here = partial(_work_here, self._token, request, Winners())
         try:
             self._client = distributed.Client(request.scheduler, timeout=_CONNECT_S, set_as_default=False)
             if not self._client.nthreads():

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kernelmark.results import tuned
 from kernelmark.results.row import Row
+from kernelmark.results.tuned import Winners
 from kernelmark.run.control.blame import Blame
-from kernelmark.run.control.candidates import Winners, candidates_for
+from kernelmark.run.control.candidates import candidates_for
 from kernelmark.run.control.sequence import CHECK_ONLY, Procedure
 from kernelmark.run.control.worker_life import Worker
 from kernelmark.run.plan.candidate import Candidate
@@ -19,7 +19,7 @@ from kernelmark.workloads import Case
 class Supervisor:
     def __init__(self, worker: Worker, winners: Winners | None = None) -> None:
         self.worker = worker
-        self.winners = tuned.read_all() if winners is None else winners
+        self.winners = Winners() if winners is None else winners
         self._blame = Blame(worker)
 
     def candidates(self, case: Case) -> list[Candidate]:
