@@ -97,7 +97,10 @@ class Job(NamedTuple):
 
 
 class Timing(NamedTuple):
-    """Nanoseconds a call, by the backend's timer and by the host's clock."""
+    """Nanoseconds a call, by the backend's timer and by the host's clock.
+
+    Under CUDA's event timers, `host_ns` is the time to launch a call, without the wait for the device.
+    """
 
     ns: float
     host_ns: float

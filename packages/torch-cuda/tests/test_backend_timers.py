@@ -2,6 +2,7 @@
 
 import os
 import sysconfig
+import warnings
 import weakref
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
@@ -195,6 +196,17 @@ def test_a_call_that_synchronises_is_declined_before_any_capture(gpu):
     with pytest.raises(Unsupported, match="--timer device"):
         timers.as_graph(call, None)
     assert gpu.log == ["error", "default"]
+
+
+def test_a_call_that_leaves_its_graph_empty_is_declined(gpu, monkeypatch):
+    @contextmanager
+    def capture_nothing(graph, stream):
+        yield
+        warnings.warn("The CUDA Graph is empty. This usually means that...", stacklevel=1)  # torch's words
+
+    monkeypatch.setattr(torch.cuda, "graph", capture_nothing)
+    with pytest.raises(Unsupported, match="its graph is empty"):
+        timers.as_graph(lambda: None, None)
 
 
 def test_ceilings_count_the_work_and_leave_tf32_off(gpu):

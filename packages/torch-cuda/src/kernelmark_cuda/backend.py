@@ -42,7 +42,7 @@ class Cuda(Accelerator):
         card = torch.cuda.get_device_properties(index)
         self._monitor = Monitor(f"GPU-{card.uuid}")
         self._notices: list[str] = []
-        self._side_stream = torch.cuda.Stream()
+        self._capture_stream = torch.cuda.Stream()
         self._stopwatch = Stopwatch(card.L2_cache_size if self.cache == "cold" else 0, self._open_fence())
         self._has_bfloat16 = card.major >= 8
         os.environ["TRITON_INTERPRET"] = "0"  # Triton reads it as it is imported, and as each kernel is defined
@@ -85,9 +85,10 @@ class Cuda(Accelerator):
 
     def on_another_stream(self, call: Call) -> Call:
         """A call that queues the same work on a side stream, and never joins it. It is for testing the timer."""
+        stream = torch.cuda.Stream()
 
         def unjoined() -> Any:
-            with torch.cuda.stream(self._side_stream):
+            with torch.cuda.stream(stream):
                 return call()
 
         return unjoined
@@ -97,7 +98,7 @@ class Cuda(Accelerator):
 
     def capture(self, call: Call) -> Call:
         call = super().capture(call)
-        return as_graph(call, self._side_stream) if self.timer == "graph" else call
+        return as_graph(call, self._capture_stream) if self.timer == "graph" else call
 
     def time(self, jobs: Iterable[Job]) -> list[Timing]:
         self.wait(None)

@@ -138,8 +138,10 @@ def as_graph(call: Call, stream: Any) -> Replay:
     torch.cuda.synchronize()
     torch._C._cuda_clearCublasWorkspaces()
     try:
-        with torch.cuda.graph(graph, stream=stream):
+        with warnings.catch_warnings(record=True, action="always") as caught, torch.cuda.graph(graph, stream=stream):
             result = call()
     finally:
         torch._C._cuda_clearCublasWorkspaces()
+    if any("CUDA Graph is empty" in str(warning.message) for warning in caught):
+        raise Unsupported("it queues no work on the current stream, so its graph is empty; use --timer device")
     return Replay(graph, result, call)
