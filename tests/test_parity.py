@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from kernelmark import Plan
 from kernelmark.algorithms import plain
 from kernelmark.backends.numpy import kernels
-from kernelmark.workloads import Attention, DecayAttention, Gram, NewtonSchulz, attention_oracle, decay_attention
+from kernelmark.workloads import Attention, DecayAttention, Gram, NewtonSchulz, attention_oracle, reference
 
 SMALL = [
     Gram(rows=70, cols=90),
@@ -32,7 +32,7 @@ SAMPLED = [
 @pytest.fixture(autouse=True)
 def _sample_sooner(monkeypatch):
     monkeypatch.setattr(attention_oracle, "PAIRS_CHECKED", 2**17)
-    monkeypatch.setattr(decay_attention, "LARGEST_WHOLE", 2**17)
+    monkeypatch.setattr(reference, "LARGEST_WHOLE", 2**17)
 
 
 def right(case):
@@ -97,10 +97,10 @@ def scale_row(row, factor):
 
 
 WRONG = {
-    "zeros": (then(np.zeros_like), "off by"),
-    "ignored input": (ignoring(0), "off by"),
-    "wrong scale": (then(lambda out: (out * 1.06).astype(out.dtype)), "off by"),
-    "bad last row": (scale_row(-1, 0), "off by"),
+    "zeros": (then(np.zeros_like), "relative error"),
+    "ignored input": (ignoring(0), "relative error"),
+    "wrong scale": (then(lambda out: (out * 1.06).astype(out.dtype)), "relative error"),
+    "bad last row": (scale_row(-1, 0), "relative error"),
     "NaN": (then(lambda out: out.put(out.size // 3, np.nan)), "NaN"),
     "wrong shape": (then(lambda out: out[..., :-1, :]), "shape"),
     "wrong dtype": (then(lambda out: out.astype(np.float64)), "dtype"),
@@ -109,11 +109,11 @@ WRONG = {
     "changed input": (scribbling, "changed its input"),
 }
 WRONG_IN_FLOAT32 = {
-    "slightly wrong scale": (then(lambda out: out * np.float32(1.001)), "off by"),
-    "slightly bad edge row": (scale_row(-1, 1.01), "off by"),
-    "slightly bad inner row": (scale_row(5, 1.01), "off by"),
-    "float16 inside": (rounding(np.float16), "off by"),
-    "bfloat16 inside": (rounding(ml_dtypes.bfloat16), "off by"),
+    "slightly wrong scale": (then(lambda out: out * np.float32(1.001)), "relative error"),
+    "slightly bad edge row": (scale_row(-1, 1.01), "relative error"),
+    "slightly bad inner row": (scale_row(5, 1.01), "relative error"),
+    "float16 inside": (rounding(np.float16), "relative error"),
+    "bfloat16 inside": (rounding(ml_dtypes.bfloat16), "relative error"),
 }
 
 
@@ -129,12 +129,12 @@ def test_wrong_kernels_are_caught(problems, case):
 
 @pytest.mark.parametrize("case", SAMPLED, ids=lambda case: case.workload)
 def test_large_cases_really_are_sampled_or_projected(case):
-    assert case.oracle(case.inputs(0))[0].values.size < np.prod(case.output_shape) / 10
+    assert case.oracle(case.inputs(0))[0].expected.size < np.prod(case.output_shape) / 10
 
 
 @pytest.mark.parametrize("row", [333, 777, 1111])
 def test_a_bad_row_is_caught_between_the_sampled_ones(problems, row):
-    assert "off by" in problems(SAMPLED[2], scale_row(row, 1.01))[0]
+    assert "relative error" in problems(SAMPLED[2], scale_row(row, 1.01))[0]
 
 
 @pytest.mark.parametrize("case", [*SMALL[2:], *SAMPLED[2:]], ids=lambda case: case.workload)
@@ -161,7 +161,7 @@ def test_an_unwritten_tile_is_caught_although_its_memory_held_the_answer(problem
 
     whole, lazy = problems(case, writing(slice(None)), writing(slice(-4)), timed=timed)
     assert whole is None
-    assert "on new inputs" in lazy
+    assert "relative error" in lazy
 
 
 def test_rows_that_should_be_zero_must_still_be_written(problems):
@@ -191,7 +191,7 @@ def test_rows_that_should_be_zero_must_still_be_written(problems):
 )
 def test_a_mask_off_by_one_is_caught(problems, length, mask, mistake):
     case = Attention(heads=1, q_len=length, kv_len=length, head_dim=16, **mask)
-    assert "off by" in problems(case, lambda case: right(dataclasses.replace(case, **mistake)))[0]
+    assert "relative error" in problems(case, lambda case: right(dataclasses.replace(case, **mistake)))[0]
 
 
 @pytest.mark.parametrize("case", [SMALL[4], SAMPLED[3]], ids=["small", "projected"])
@@ -200,7 +200,7 @@ def test_a_decay_mask_that_keeps_the_diagonal_is_caught(problems, case):
         function = right(case)
         return lambda q, v, decay: function(q, v, decay) + (q * q).sum(-1, keepdims=True) * v
 
-    assert "off by" in problems(case, set_up)[0]
+    assert "relative error" in problems(case, set_up)[0]
 
 
 @pytest.mark.parametrize(("length", "dtype", "logits"), [(1500, "float32", "normal"), (1500, "bfloat16", "negative")])
@@ -210,7 +210,7 @@ def test_one_padded_key_given_weight_is_caught(problems, length, dtype, logits):
         return lambda q, *kv: function(q, *(np.concatenate([x, 0 * x[:, :, :1]], 2).astype(q.dtype) for x in kv))
 
     case = Attention(heads=1, q_len=length, kv_len=length, head_dim=16, dtype=dtype, logits=logits)
-    assert "off by" in problems(case, padding)[0]
+    assert "relative error" in problems(case, padding)[0]
 
 
 def test_a_cache_is_checked_when_it_is_returned(problems):
@@ -228,7 +228,7 @@ def test_a_cache_is_checked_when_it_is_returned(problems):
 
     kept, stale = problems(Attention(q_len=1, kv_len=9, capacity=16), caching(1), caching(0))
     assert kept is None
-    assert stale.startswith("key cache is off by")
+    assert stale.startswith("key cache has relative error")
 
 
 @pytest.mark.parametrize("scale", [1, 8, 100])

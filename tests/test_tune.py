@@ -21,7 +21,8 @@ MINEFIELD = """
                 os.abort()
             first.append(first[0] if first else x @ x.T)
             time.sleep({"default": 0.01, "slow": 0.06, "best": 0.002}.get(kind, 0.001))
-            return first[0].copy() if kind == "remembers" else x @ x.T + (kind == "wrong")
+            being_timed = len(first) > 4  # the first check is over
+            return first[0].copy() if kind == "remembers" and being_timed else x @ x.T + (kind == "wrong")
         return run
 """
 GRID = """

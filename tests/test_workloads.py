@@ -82,7 +82,7 @@ def test_attention_oracle_equals_the_definition(case):
         logits = [turn(q[b, h, i], first + i) @ (turn(k[b, g, j], j) if j >= first else k[b, g, j]) for j in keys]
         weights = np.exp(case.scale * np.array(logits))
         expected[b, h, i] = weights @ v[b, g, keys] / weights.sum() if keys else 0
-    np.testing.assert_allclose(case.oracle(inputs)[0].values, expected, atol=2e-6)  # the tables are float32
+    np.testing.assert_allclose(case.oracle(inputs)[0].expected, expected, atol=2e-6)  # the tables are float32
 
 
 @given(st.sampled_from([1, 2, 9, 255, 256, 257, 600]), st.sampled_from([0.01, 0.97, 1.0]), st.sampled_from([1, 2]))
@@ -92,7 +92,7 @@ def test_decay_oracle_equals_the_definition(time, decay, value_heads):
     q, v, decays = (tensor.values.astype(float) for tensor in inputs)
     lag = np.subtract.outer(np.arange(time), np.arange(time))
     expected = (q @ q.mT * (lag > 0) * decays[:, None, None] ** np.abs(lag)) @ v
-    np.testing.assert_allclose(case.oracle(inputs)[0].values, expected, atol=1e-10)
+    np.testing.assert_allclose(case.oracle(inputs)[0].expected, expected, atol=1e-10)
     assert case.flops() == 2 * 2 * np.count_nonzero(lag > 0) * (5 + 3)
 
 

@@ -133,7 +133,9 @@ class Backend(ABC):
 
     def holds(self, array: Array, tensor: Tensor) -> bool:
         """Whether an input still has its values."""
-        return np.array_equal(self.download(array)[0], tensor.values)
+        values = self.download(array)[0]
+        # Few inputs hold NaN, and allowing for it is several times slower.
+        return np.array_equal(values, tensor.values) or np.array_equal(values, tensor.values, equal_nan=True)
 
     def poison(self, array: Array) -> None:  # noqa: B027
         """Fill an output with NaN, where arrays are mutable, so that recycled memory holds no answer."""

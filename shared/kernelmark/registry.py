@@ -34,6 +34,7 @@ class Plan:
     precision: str | None = None  # tf32, float16 or bfloat16, where arithmetic is coarser than the dtype
     interpreted: bool = False  # checked, never timed
     details: dict[str, Any] = field(default_factory=dict)  # stored with the row; read after the first check
+    bounded: bool = False  # whether it assumes values of about unit scale, and so is spared extreme ones
 
     def __post_init__(self) -> None:
         if (self.call is None) == (self.bind is None):

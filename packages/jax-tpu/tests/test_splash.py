@@ -43,7 +43,7 @@ def test_unmasked_padding_fails(backend, parity, monkeypatch):
     case = Attention(batch=2, heads=8, q_len=40, kv_len=250, head_dim=16)
     plan = splash(case, backend, 16, 128, 128)
     normal, negative = parity(case, plan), parity(replace(case, logits="negative"), plan)
-    assert "is off by" in normal.problem
+    assert "relative error" in normal.problem
     assert 0.01 < normal.rel_error < 0.03  # six keys in 256
     assert negative.rel_error > 0.99
 

@@ -35,7 +35,7 @@ def test_dropping_rotary_or_swapping_its_kind_fails(outputs_of, case):
     references = case.oracle(case.inputs(0))
     for other in {"none", "half", "interleaved"} - {case.rotary}:
         outputs = outputs_of("ort-sparse", case, built_for=replace(case, rotary=other))
-        assert "off by" in judge(outputs, references, case.dtype, case.limit(case.dtype)).problem
+        assert "relative error" in judge(outputs, references, case.dtype, case.limit(case.dtype)).problem
 
 
 @pytest.mark.parametrize(("name", "mask"), [("ort-sparse", "block-sparse"), ("ort-gqa", "causal")])

@@ -42,13 +42,13 @@ def test_the_upstream_fault_is_caught(run):
     assert status == 1
 
 
-def test_conformance_passes_with_only_the_known_fault(run):
+def test_conformance_passes_with_only_the_known_faults(run):
     status, rows, messages = run("--suite conformance")
     assert status == 0
     assert "Running on the CPU" in messages.splitlines()[0]
     assert {row["device_kind"] for row in rows} == {"cpu"}
     faults = {(r["kernel"], r["status"], *r["flags"]) for r in rows if r["status"] not in ("checked", "unsupported")}
-    assert faults == {("ort-sparse", "wrong", "known-fault")}
+    assert faults == {(name, "wrong", "known-fault") for name in ("ort-sparse", "onnx-attention")}
     baselines = [r for r in rows if r["kernel"] in ("plain", "unfused") and r["params"]["dtype"] != "bfloat16"]
     assert {row["status"] for row in baselines} == {"checked"}
     assert len({row["workload"] for row in baselines}) == 4

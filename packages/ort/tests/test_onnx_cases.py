@@ -53,7 +53,7 @@ def oracle(case, *arrays):
 def assert_agrees(reference, expected):
     theirs = reference.observe(expected.astype(np.float64))
     limit = 4 * ROUNDOFF[expected.dtype.name] + 1e-6
-    np.testing.assert_allclose(reference.values, theirs, rtol=0, atol=limit * np.abs(theirs).max())
+    np.testing.assert_allclose(reference.expected, theirs, rtol=0, atol=limit * np.abs(theirs).max())
 
 
 def mask_of(example, q_len, kv_len):

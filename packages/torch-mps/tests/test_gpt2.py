@@ -31,7 +31,7 @@ def test_one_wrong_gradient_is_found_although_the_loss_is_right(backend, active_
 
     kernel = replace(KERNELS["torch-mps", "gpt2-step", "sdpa"], set_up=faulty)
     assert (
-        "the gradient of h.1.ln_2.bias is off"
+        "the gradient of h.1.ln_2.bias has relative error"
         in first_check(active_case(backend, SMALL), 0, kernel, {}, False).parity.problem
     )
 
@@ -71,3 +71,12 @@ def test_impossible_cases_are_refused(check):
         Gpt2Step(width=100, heads=3)
     with pytest.raises(Unsupported, match="float32 only"):
         check(Gpt2Step(dtype="float16"), "eager")
+
+
+@pytest.mark.usefixtures("check")
+@pytest.mark.parametrize("mistake", [{"lr": 0.0}, {"lr": 1.02e-3}, {"betas": (0.8, 0.999)}, {"eps": 1e-4}], ids=str)
+def test_a_wrong_update_is_found_although_the_first_step_is_right(backend, active_case, monkeypatch, mistake):
+    adam = torch.optim.Adam
+    monkeypatch.setattr(torch.optim, "Adam", lambda weights, **options: adam(weights, **options | mistake))
+    found = first_check(active_case(backend, SMALL), 0, KERNELS["torch-mps", "gpt2-step", "eager"], {}, False)
+    assert "third step of training" in found.parity.problem

@@ -85,8 +85,24 @@ def dense_mask(case: Attention) -> NDArray[np.bool_] | None:
     return case.visible(head[:, None, None], query[:, None], key, length)
 
 
+def without_padding(case: Attention, framework: Framework) -> Function:
+    """A function that zeroes keys or values beyond `kv_lens` where they are NaN, which no weight of zero hides."""
+    if case.padding != "nan":
+        return lambda x: x
+    real = framework.constant(np.arange(case.kv_len)[:, None] < np.array(case.lengths)[:, None, None, None])
+    return lambda x: framework.xp.where(real, x, 0)
+
+
+def padding_fault(case: Attention) -> str | None:
+    """The known fault of a peer that hides keys by their weights alone."""
+    if case.padding == "nan" and min(case.lengths) < case.kv_len:
+        return "it multiplies hidden values by zero, so NaN beyond kv_lens reaches the output"
+    return None
+
+
 def attention(case: Attention, framework: Framework) -> Function:
     xp, rotate, seen = framework.xp, rotary(case, framework), dense_mask(case)
+    cleared = without_padding(case, framework)
     mask = None if seen is None else framework.constant(seen)
     sighted = None if seen is None or seen.any(-1).all() else framework.constant(seen.any(-1, keepdims=True))
     # The query heads that share a key head become one longer run of queries, so that keys are never copied.
@@ -94,11 +110,11 @@ def attention(case: Attention, framework: Framework) -> Function:
     by_head = (case.batch, case.heads, case.q_len, -1)
 
     def run(q: Array, k: Array, v: Array, *tables: Array) -> Array:
-        q, k = rotate(q, k, *tables)
+        q, k = rotate(q, cleared(k), *tables)
         logits = ((q * case.scale).reshape(grouped) @ k.mT).reshape(by_head)
         if mask is not None:
             logits = xp.where(mask, logits, -np.inf)
-        out = (framework.softmax(logits).reshape(grouped) @ v).reshape(by_head)
+        out = (framework.softmax(logits).reshape(grouped) @ cleared(v)).reshape(by_head)
         return out if sighted is None else xp.where(sighted, out, 0)
 
     return run

@@ -18,6 +18,7 @@ FLAGS = {
     "alone": "timed apart from the other kernels, so not compared with them",
     "tuned": "the configuration is a saved winner",
     "pinned": "the configuration was set with --config",
+    "bounded": "the kernel assumes bounded values, and was not checked on extreme ones",
     "known-fault": "a documented fault, expected to be wrong",
     "winner": "the tuner's verified choice",
     "default": "the configuration that the tuner had to beat",

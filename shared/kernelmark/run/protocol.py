@@ -86,6 +86,7 @@ class FirstCheck:
     parity: Parity
     timed: bool  # whether the kernel may be timed, if it is right
     precision: str
+    bounded: bool  # whether the kernel assumes bounded values
     error_limit: float
     compile_ns: float
     memory_peak_bytes: int | None

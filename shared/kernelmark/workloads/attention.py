@@ -12,16 +12,19 @@ from typing import Any, Literal
 import numpy as np
 
 from kernelmark.backend import Array
-from kernelmark.workloads import attention_oracle, masks
+from kernelmark.workloads import attention_draws, attention_oracle, masks, rotary
+from kernelmark.workloads.attention_draws import EQUAL_WEIGHTS, TOWERING_LOGITS, Towers
 from kernelmark.workloads.attention_suites import SUITES
 from kernelmark.workloads.case import Case, empty_like
+from kernelmark.workloads.draws import Draw, ExposingDraw
 from kernelmark.workloads.parameters import Derived, parameter, same_as
 from kernelmark.workloads.precision import Floats, error_limit
 from kernelmark.workloads.reference import Reference
-from kernelmark.workloads.tensor import Fill, Tensor, normal
+from kernelmark.workloads.tensor import Adjust, Fill, Tensor, normal, zeros
 
 _WINDOW, _SPARSE = ("mask", "window"), ("mask", "block-sparse")
 _NEGATIVE_LOGIT = 20.0
+_HUGE_LOGIT = 2.0**17  # beyond float16, and beyond the finite numbers that stand in for -inf there
 _LOOSEST_LIMIT = 0.06  # past this an answer is wrong, whatever rounding caused it
 
 
@@ -33,7 +36,7 @@ def _ending_in(last: float, rng: np.random.Generator, shape: tuple[int, ...]) ->
 
 def _rotary_table(wave: np.ufunc, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
     positions, pairs = shape
-    return wave(np.arange(positions)[:, None] * 10_000.0 ** (-np.arange(pairs) / pairs))
+    return wave(rotary.angles(np.arange(positions), pairs))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +64,10 @@ class Attention(Case):
     kv_lens: tuple[int, ...] | None = parameter(None, "each sequence's own kv_len, as in 3:2")
     rotary: Literal["none", "half", "interleaved"] = parameter("none", "rotates q and the newest q_len keys")
     capacity: int = parameter(same_as("kv_len"), "the length of a KV cache, for kernels that keep one")
-    logits: Literal["normal", "negative"] = parameter("normal", "negative ones expose weight on padded keys")
+    logits: Literal["normal", "negative", "huge"] = parameter(
+        "normal", "negative ones expose weight on padded keys; huge ones, of both signs, expose a finite -inf"
+    )
+    padding: Literal["noise", "nan"] = parameter("noise", "what k and v hold beyond kv_lens", added=True)
     layout: Literal["contiguous", "transposed", "packed"] = parameter(
         "contiguous", "(B, H, L, D), views of (B, L, H, D), or views of one QKV tensor"
     )
@@ -78,6 +84,10 @@ class Attention(Case):
             f"scale={self.scale} must be above 0": self.scale <= 0,
             f"rotary needs an even head_dim, not {self.head_dim}": self.rotary != "none" and self.head_dim % 2,
             f"rotary needs at least q_len={self.q_len} keys": self.rotary != "none" and shortest < self.q_len,
+            "padding=nan needs kv_lens": self.padding == "nan" and not self.kv_lens,
+            f"logits=huge can't be reached with scale={self.scale}": (
+                self.extreme and self.scale > 0 and not Towers.fit(self, _HUGE_LOGIT)
+            ),
         }
         return next((rule for rule, broken in rules.items() if broken), None)
 
@@ -99,19 +109,46 @@ class Attention(Case):
     def output_shape(self) -> tuple[int, ...]:
         return (self.batch, self.heads, self.q_len, self.value_dim)
 
-    def inputs(self, draw: int) -> tuple[Tensor, ...]:
-        fills: list[Fill] = [normal, normal, normal]
-        if self.logits == "negative":  # the last coordinate is the one that rotary turns least
+    @property
+    def extreme(self) -> bool:
+        return self.logits == "huge"
+
+    def exposing_draws(self) -> Sequence[ExposingDraw]:
+        if self.extreme or not Towers.fit(self, Towers.usual_height(self)):
+            return [EQUAL_WEIGHTS]
+        return [EQUAL_WEIGHTS, TOWERING_LOGITS]
+
+    def _towers(self, draw: Draw) -> Towers | None:
+        if draw == TOWERING_LOGITS:
+            return Towers(self, self.seed_of(draw), Towers.usual_height(self))
+        return Towers(self, self.seed_of(draw), _HUGE_LOGIT) if self.extreme and draw != EQUAL_WEIGHTS else None
+
+    def _nan_beyond_length(self, matrix: Floats, b: int, kv_head: int) -> Floats:
+        matrix[self.lengths[b] :] = np.nan
+        return matrix
+
+    def inputs(self, draw: Draw) -> tuple[Tensor, ...]:
+        fills: dict[str, Fill] = {"q": normal, "k": normal, "v": normal}
+        adjustments: dict[str, list[Adjust]] = {"q": [], "k": [], "v": []}
+        if draw == EQUAL_WEIGHTS:
+            fills |= {"q": zeros, "v": attention_draws.telescoping}
+        elif towers := self._towers(draw):
+            fills |= {"q": zeros, "k": zeros}
+            adjustments |= {"q": [towers.queries], "k": [towers.keys]}
+        elif self.logits == "negative":  # the last coordinate is the one that rotary turns least
             offset = sqrt(_NEGATIVE_LOGIT / self.scale)
-            fills[:2] = partial(_ending_in, offset), partial(_ending_in, -offset)
-        if attention_oracle.sums_weights(self, draw):
-            fills[2] = partial(_ending_in, 1.0)
-        keys = (self.batch, self.kv_heads, self.kv_len)
+            fills |= {"q": partial(_ending_in, offset), "k": partial(_ending_in, -offset)}
+        if self.padding == "nan":
+            for name in "kv":
+                adjustments[name].append(self._nan_beyond_length)
+        shapes = {
+            "q": (self.batch, self.heads, self.q_len, self.head_dim),
+            "k": (self.batch, self.kv_heads, self.kv_len, self.head_dim),
+            "v": (self.batch, self.kv_heads, self.kv_len, self.value_dim),
+        }
         table = (self.capacity, self.head_dim // 2)
         return (
-            self.tensor("q", (self.batch, self.heads, self.q_len, self.head_dim), draw, fills[0]),
-            self.tensor("k", (*keys, self.head_dim), draw, fills[1]),
-            self.tensor("v", (*keys, self.value_dim), draw, fills[2]),
+            *(self.tensor(name, shape, draw, fills[name], *adjustments[name]) for name, shape in shapes.items()),
             *(
                 self.tensor(wave.__name__, table, draw, partial(_rotary_table, wave))
                 for wave in (np.cos, np.sin)
@@ -134,7 +171,17 @@ class Attention(Case):
         return (*views, *arrays[3:])
 
     def oracle(self, inputs: Sequence[Tensor]) -> list[Reference]:
-        return attention_oracle.references(self, inputs)
+        draw = inputs[0].draw
+        towers = self._towers(draw)
+        if draw == EQUAL_WEIGHTS:
+            output = attention_draws.equal_weights_references(self, inputs)
+        elif towers:
+            output = towers.references(inputs[2])
+        else:
+            output = [attention_oracle.sampled_reference(self, inputs)]
+        # Rotary mixes a towering key's one large coordinate, and that coordinate's rounding, into a small one.
+        cache_limit = _LOOSEST_LIMIT if towers and self.rotary != "none" else None
+        return [*output, *attention_oracle.cache_references(self, inputs, cache_limit)]
 
     def limit(self, precision: str) -> float:
         # A weight's relative error is its logit's absolute error, which grows with the logit.

@@ -43,6 +43,18 @@ CONFORMANCE = [
     _shape(1, 4, 16, 16, 64, kv_heads=2, mask="window", window=5),  # pytorch#149132
     # ONNX Runtime's CPU SparseAttention mishandles unequal lengths.
     _shape(2, 4, 1, 3, 64, kv_lens=(3, 2), **_SPARSE),
+    # Products of -2.45e5 were seen in a served model, below the number that stood in for -inf: flashinfer#4267.
+    _shape(1, 2, 5, 70, 32, logits="huge"),
+    _shape(1, 2, 40, 40, 32, logits="huge", mask="causal"),
+    _shape(1, 2, 9, 70, 64, logits="huge", mask="window", window=20, dtype="bfloat16"),
+    # A real cache holds NaN beyond each length, and a weight of 0 doesn't hide it: flash-attention#1745, #2374.
+    _shape(2, 2, 1, 70, 32, kv_lens=(70, 19), padding="nan"),
+    _shape(2, 2, 7, 70, 32, kv_lens=(33, 66), padding="nan", mask="causal"),
+    # Whole tiles of rows with no visible key, long keys, and wide heads.
+    _shape(2, 1, 140, 6, 16, kv_lens=(6, 1), mask="window", window=3),
+    _shape(1, 2, 1, 4100, 16, kv_heads=1, mask="causal", dtype="float16"),
+    _shape(1, 1, 9, 33, 256, mask="causal"),
+    _shape(1, 2, 1, 33, 576, kv_heads=1, value_dim=512),
 ]
 
 _PARITY = _SPARSE | {"kv_heads": 4, "local_blocks": 2}

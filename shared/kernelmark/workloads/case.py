@@ -8,17 +8,18 @@ from typing import Any, ClassVar, Self
 
 from kernelmark.backend import Array
 from kernelmark.errors import UsageError, unknown
+from kernelmark.workloads.draws import Draw, ExposingDraw, draw_number
 from kernelmark.workloads.parameters import Derived, parameter, parse, spell
 from kernelmark.workloads.precision import ITEM_SIZE, DType
 from kernelmark.workloads.reference import Reference
-from kernelmark.workloads.tensor import Fill, Tensor, normal
+from kernelmark.workloads.tensor import Adjust, Fill, Tensor, normal
 
 Params = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Case(ABC):
-    """A *draw* numbers the sets of inputs: all kernels share draw 0, and each later one is new to a process."""
+    """A subclass declares its parameters as fields, and gives the inputs, the oracle, the limit and the cost."""
 
     workload: ClassVar[str]
     suites: ClassVar[Mapping[str, Sequence[Params]]]
@@ -58,10 +59,17 @@ class Case(ABC):
     def _default(self, f: Field[Any]) -> Any:
         return f.default.compute(self) if isinstance(f.default, Derived) else f.default
 
+    def uses(self, name: str) -> bool:
+        """Whether it has a parameter of this name that applies."""
+        return any(f.name == name and self._applies(f) for f in fields(self))
+
+    def _identifies(self, f: Field[Any]) -> bool:
+        return self._applies(f) and not (f.metadata["added"] and getattr(self, f.name) == self._default(f))
+
     @property
     def params(self) -> Params:
-        """Every parameter that applies. With the workload, this is the case's identity."""
-        return {f.name: getattr(self, f.name) for f in self.parameters() if self._applies(f)}
+        """The parameters that apply. With the workload, this is the case's identity."""
+        return {f.name: getattr(self, f.name) for f in self.parameters() if self._identifies(f)}
 
     @property
     def name(self) -> str:
@@ -72,8 +80,28 @@ class Case(ABC):
     def item_size(self) -> int:
         return ITEM_SIZE[self.dtype]
 
-    def tensor(self, name: str, shape: tuple[int, ...], draw: int, fill: Fill = normal) -> Tensor:
-        return Tensor(name, shape, self.dtype, (self.seed, draw), fill)
+    def tensor(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        draw: Draw,
+        fill: Fill = normal,
+        *adjustments: Adjust,
+        dtype: str | None = None,
+    ) -> Tensor:
+        return Tensor(name, shape, dtype or self.dtype, self.seed_of(draw), fill, adjustments, draw)
+
+    def seed_of(self, draw: Draw) -> tuple[int, int]:
+        return self.seed, draw_number(draw)
+
+    def exposing_draws(self) -> Sequence[ExposingDraw]:
+        """The draws that are built to expose what ordinary ones hide. `inputs` takes each of them."""
+        return ()
+
+    @property
+    def extreme(self) -> bool:
+        """Whether even its ordinary draws are beyond a kernel that assumes bounded values."""
+        return False
 
     def footprint(self) -> int:
         """Host bytes to check a kernel: each array, its copies, and one of its matrices in float64."""
@@ -105,11 +133,12 @@ class Case(ABC):
     def output_shape(self) -> tuple[int, ...]: ...
 
     @abstractmethod
-    def inputs(self, draw: int) -> tuple[Tensor, ...]:
+    def inputs(self, draw: Draw) -> tuple[Tensor, ...]:
         """The inputs, in the order that a kernel takes them. Nothing is allocated yet."""
 
     @abstractmethod
-    def oracle(self, inputs: Sequence[Tensor]) -> list[Reference]: ...
+    def oracle(self, inputs: Sequence[Tensor]) -> list[Reference]:
+        """What each output must be, for the inputs of any draw."""
 
     @abstractmethod
     def limit(self, precision: str) -> float:

@@ -7,13 +7,15 @@ from typing import ClassVar
 
 import numpy as np
 
+from kernelmark.errors import Unsupported
 from kernelmark.workloads.case import Case, Params
+from kernelmark.workloads.draws import Draw, ExposingDraw
+from kernelmark.workloads.heavy_edges import HEAVY_EDGES, heaviness, heavy_edges
 from kernelmark.workloads.parameters import parameter, same_as
-from kernelmark.workloads.precision import Floats, error_limit
-from kernelmark.workloads.reference import Reference, by_matrix, probes, project
-from kernelmark.workloads.tensor import Tensor
+from kernelmark.workloads.precision import SMALLEST_NORMAL, Floats, error_limit
+from kernelmark.workloads.reference import Matrices, Reference
+from kernelmark.workloads.tensor import Tensor, normal
 
-LARGEST_WHOLE = 2**22  # values in an output; a larger one is projected
 _CHUNK = 256
 
 
@@ -71,39 +73,40 @@ class DecayAttention(Case):
     def output_shape(self) -> tuple[int, ...]:
         return (self.batch, self.heads, self.time, self.embd)
 
-    def inputs(self, draw: int) -> tuple[Tensor, ...]:
-        def decays(rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
-            # They differ by head and by draw, so that a kernel has to read them.
-            return self.decay ** (1 + (np.arange(self.heads) + (0.5 if draw else 0)) / self.heads)
+    def exposing_draws(self) -> Sequence[ExposingDraw]:
+        return [HEAVY_EDGES]
 
+    def _decays(self, draw: Draw) -> Floats:
+        """They differ by head, and between draw 0 and the others, so that a kernel has to read them."""
+        return self.decay ** (1 + (np.arange(self.heads) + (0 if draw == 0 else 0.5)) / self.heads)
+
+    def inputs(self, draw: Draw) -> tuple[Tensor, ...]:
+        fill = heavy_edges if draw == HEAVY_EDGES else normal
         return (
-            self.tensor("q", (self.batch, self.heads, self.time, self.latent), draw),
+            self.tensor("q", (self.batch, self.heads, self.time, self.latent), draw, fill),
             self.tensor("v", (self.batch, self.value_heads, self.time, self.embd), draw),
-            Tensor("decay", (self.heads,), "float32", (self.seed, draw), decays),
+            self.tensor("decay", (self.heads,), draw, lambda rng, shape: self._decays(draw), dtype="float32"),
         )
 
     def oracle(self, inputs: Sequence[Tensor]) -> list[Reference]:
         q, v, decay = inputs
         decays = decay.values.astype(np.float64)
-        w = probes(q.seed, self.embd) if prod(self.output_shape) > LARGEST_WHOLE else None
 
         def expect(row: int, head: int) -> Floats:
             values = v.matrix(row, head % self.value_heads).astype(np.float64)
-            return exactly(q.matrix(row, head), values if w is None else values @ w, decays[head])
+            return exactly(q.matrix(row, head), values, decays[head])
 
         lag = np.arange(1, self.time)
         weight = np.sum(decays.min() ** (2 * lag) * (self.time - lag)) / self.time  # a row's Σ decay², on average
-        return [
-            Reference(
-                shape=self.output_shape,
-                values=by_matrix(expect, (self.batch, self.heads)),
-                observe=lambda y: y if w is None else project(y, w),
-                typical_norm=sqrt(weight * self.latent * self.embd),
-                derived=w is not None,
-            )
-        ]
+        terms = self.latent * (heaviness(self.latent) if q.draw == HEAVY_EDGES else 1)
+        output = Matrices(shape=self.output_shape, axes=("sequence", "head", "step", "column"), seed=q.seed)
+        return output.references(expect, typical_norm=sqrt(weight * terms * self.embd))
 
     def limit(self, precision: str) -> float:
+        smallest = self._decays(1).min()  # a row is about this large, since its nearest term has this weight
+        for dtype in (self.dtype, precision):
+            if smallest < SMALLEST_NORMAL[dtype]:
+                raise Unsupported(f"with decay={self.decay} the answer underflows {dtype}: a check proves nothing")
         return error_limit(precision, roundings=3, terms=self.latent + self.time)
 
     def tokens(self) -> int:

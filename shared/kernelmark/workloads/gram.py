@@ -3,16 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod, sqrt
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from kernelmark.workloads import matrix
 from kernelmark.workloads.case import Params
+from kernelmark.workloads.draws import Draw, ExposingDraw
+from kernelmark.workloads.heavy_edges import HEAVY_EDGES, heaviness, heavy_edges
 from kernelmark.workloads.parameters import parameter
 from kernelmark.workloads.precision import Floats, error_limit
-from kernelmark.workloads.reference import Reference, by_matrix, probes
+from kernelmark.workloads.reference import LARGEST_WHOLE, Matrices, Reference
 from kernelmark.workloads.tensor import Tensor, normal, zeros
+
+LARGE_VALUES = ExposingDraw("values beyond float16", extreme=True, beyond_float16=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,32 +41,54 @@ class Gram(matrix.MatrixCase):
     def output_shape(self) -> tuple[int, ...]:
         return (*self.lead, self.rows, self.rows)
 
-    def inputs(self, draw: int) -> tuple[Tensor, ...]:
-        return (self.tensor("x", self.input_shape, draw, normal if self.values == "normal" else zeros),)
+    def exposing_draws(self) -> Sequence[ExposingDraw]:
+        if self.dtype != "float16":
+            return [HEAVY_EDGES, LARGE_VALUES]
+        return [HEAVY_EDGES]
+
+    def _scale(self, draw: Draw) -> float:
+        if draw == HEAVY_EDGES:
+            return 0.5  # so few terms make the diagonal vary, and it must still fit float16
+        if draw == LARGE_VALUES:
+            return 2.0**17
+        return 0.0 if self.values == "zeros" else 1.0
+
+    def inputs(self, draw: Draw) -> tuple[Tensor, ...]:
+        fill, scale = heavy_edges if draw == HEAVY_EDGES else normal, self._scale(draw)
+        if not scale:
+            return (self.tensor("x", self.input_shape, draw, zeros),)
+        return (self.tensor("x", self.input_shape, draw, lambda rng, shape: scale * fill(rng, shape)),)
 
     def oracle(self, inputs: Sequence[Tensor]) -> list[Reference]:
         (tensor,) = inputs
-        whole = self.flops() <= 4e9 and prod(self.output_shape) <= 2**22
-        w = None if whole else probes(tensor.seed, self.rows)
-        # The diagonal is √cols times the other entries, and would hide their errors: bring it to their size.
-        excess = 1 - 1 / sqrt(self.cols)
+        # The diagonal is far larger than the other entries, and would hide their errors: bring it to their size.
+        typical_entry = sqrt(self.cols * (heaviness(self.cols) if tensor.draw == HEAVY_EDGES else 1))
+        shrink = min(1, typical_entry / self.cols)
 
-        def view(product: Floats, diagonal: Floats) -> Floats:
-            return product - excess * (np.diag(diagonal) if w is None else diagonal[:, None] * w)
+        def view(product: Floats, *index: int) -> Floats:
+            product = product.astype(np.float64)
+            product[np.diag_indices(self.rows)] *= shrink
+            return product
 
         def expect(*index: int) -> Floats:
             x = tensor.matrix(*index).astype(np.float64)
-            return view(x @ x.T if w is None else x @ (x.T @ w), np.einsum("ij,ij->i", x, x))
+            return view(x @ x.T)
 
-        def observe(output: Floats) -> Floats:
-            def one(*index: int) -> Floats:
-                y = output[index].astype(np.float64)
-                return view(y if w is None else y @ w, np.diagonal(y))
+        def project(right: Floats, left: Floats, *index: int) -> tuple[Floats, Floats]:
+            x = tensor.matrix(*index).astype(np.float64)
+            excess = (1 - shrink) * np.einsum("ij,ij->i", x, x)[:, None]
+            return x @ (x.T @ right) - excess * right, x @ (x.T @ left) - excess * left
 
-            return by_matrix(one, self.lead)
-
-        values = by_matrix(expect, self.lead)
-        return [Reference(shape=self.output_shape, values=values, observe=observe, derived=True)]
+        output = Matrices(shape=self.output_shape, axes=self.axes, seed=tensor.seed, view=view)
+        # A 16-bit product is rounded once, without bias. A float32 one may be declared as tf32, which truncates.
+        share = 2 / 3 if self.dtype == "float32" else 1 / 4
+        fields: dict[str, Any] = {
+            "bias_limit": lambda limit: share * limit,
+            "typical_norm": self._scale(tensor.draw) ** 2 * typical_entry * sqrt(self.rows),
+        }
+        if self.flops() <= 4e9 and prod(self.output_shape) <= LARGEST_WHOLE:
+            return output.whole(expect, **fields)
+        return output.projected(project, **fields)
 
     def limit(self, precision: str) -> float:
         return error_limit(precision, roundings=1.5, terms=self.cols)

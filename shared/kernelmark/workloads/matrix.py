@@ -43,6 +43,10 @@ class MatrixCase(Case):
         return () if self.batch is None else (self.batch,)
 
     @property
+    def axes(self) -> tuple[str, ...]:
+        return ("row", "column") if self.batch is None else ("matrix", "row", "column")
+
+    @property
     def input_shape(self) -> tuple[int, ...]:
         return (*self.lead, self.rows, self.cols)
 

@@ -6,26 +6,35 @@ X = g / (‖g‖_F + 1e-7); then, `steps` times, with A = XXᵀ: X ← aX + (bA 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from math import prod
-from typing import ClassVar, Literal
+from math import prod, sqrt
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from kernelmark.errors import Unsupported
 from kernelmark.workloads import matrix
 from kernelmark.workloads.case import Params
+from kernelmark.workloads.draws import Draw, ExposingDraw
 from kernelmark.workloads.parameters import parameter
 from kernelmark.workloads.precision import Floats
-from kernelmark.workloads.reference import PROBES, Reference, by_matrix, probes, project
+from kernelmark.workloads.reference import PROBES, Matrices, Reference
 from kernelmark.workloads.spectra import SINGULAR_VALUES, with_spectrum
 from kernelmark.workloads.tensor import Fill, Tensor, normal, zeros
 
 A, B, C = 3.4445, -4.7750, 2.0315
 EPSILON = 1e-7
 
+SPREAD = ExposingDraw("small, spread singular values")
+
 # The plain bfloat16 iteration's own error after five steps, at n=512.
 _BFLOAT16_ERROR = {"gaussian": 0.02, "harmonic": 0.03, "exponential": 0.13, "rank-8": 0.39, "zero": 0.0}
 _NARROW_BFLOAT16_ERROR = 0.035  # on small or very oblong matrices
+_BFLOAT16_BIAS = 0.013  # rounding the three coefficients to bfloat16, as JAX does, shrinks the answer by up to 1%
+
+
+def _spread(i: Floats) -> Floats:
+    """Evenly in their logarithm, over about two of the polynomial's swings."""
+    return 12.0 ** (-i / len(i))
 
 
 def gain(eigenvalues: Floats, steps: int) -> Floats:
@@ -93,24 +102,44 @@ class NewtonSchulz(matrix.MatrixCase):
     def output_shape(self) -> tuple[int, ...]:
         return self.input_shape
 
-    def inputs(self, draw: int) -> tuple[Tensor, ...]:
+    def exposing_draws(self) -> Sequence[ExposingDraw]:
+        return [] if self.spectrum == "zero" else [SPREAD]
+
+    def _rescaled(self, g: Floats, *index: int) -> Floats:
+        """Gradients are small, and each matrix has its own norm. All norms stay far above the formula's epsilon."""
+        smallest = max(0.25 / sqrt(g.size), 2.0**-6 if self.dtype == "float16" else 0)
+        return g * np.float32(smallest * 3 ** (sum(index) % 4))
+
+    def inputs(self, draw: Draw) -> tuple[Tensor, ...]:
+        if draw == SPREAD:
+            return (self.tensor("g", self.input_shape, draw, partial(with_spectrum, _spread), self._rescaled),)
         simple: dict[str, Fill] = {"gaussian": normal, "zero": zeros}
-        fill = simple.get(self.spectrum) or partial(with_spectrum, self.spectrum)
+        fill = simple.get(self.spectrum) or partial(with_spectrum, SINGULAR_VALUES[self.spectrum])
         return (self.tensor("g", self.input_shape, draw, fill),)
+
+    def _limits(self, draw: Draw) -> dict[str, Any]:
+        """Rounding moves equal singular values all the same way, so only spread ones can show a bias."""
+        if draw != SPREAD:
+            return {"bias_limit": lambda limit: limit}
+        bias = (_BFLOAT16_BIAS + 0.4 / min(self.rows, self.cols)) * 1.2 ** max(0, self.steps - 5)
+        return {"limit": lambda limit: 1.5 * limit, "bias_limit": lambda limit: min(limit, bias)}
 
     def oracle(self, inputs: Sequence[Tensor]) -> list[Reference]:
         (tensor,) = inputs
-        w = probes(tensor.seed, self.cols) if min(self.rows, self.cols) > 512 else None
 
-        def expect(*index: int) -> Floats:
+        def normalised(*index: int) -> Floats:
             x = tensor.matrix(*index).astype(np.float64)
             x /= np.linalg.norm(x) + EPSILON
-            return exactly(x, self.steps) if w is None else projected(x, self.steps, w)
+            return x
 
-        values = by_matrix(expect, self.lead)
-        if w is None:
-            return [Reference(shape=self.output_shape, values=values)]
-        return [Reference(shape=self.output_shape, values=values, observe=lambda y: project(y, w), derived=True)]
+        def project(right: Floats, left: Floats, *index: int) -> tuple[Floats, Floats]:
+            x = normalised(*index)
+            return projected(x, self.steps, right), projected(x.T, self.steps, left)
+
+        output = Matrices(shape=self.output_shape, axes=self.axes, seed=tensor.seed)
+        if min(self.rows, self.cols) > 512:
+            return output.projected(project, **self._limits(tensor.draw))
+        return output.whole(lambda *index: exactly(normalised(*index), self.steps), **self._limits(tensor.draw))
 
     def limit(self, precision: str) -> float:
         limit = 2e-4 if precision == "float32" else 2 * _BFLOAT16_ERROR[self.spectrum]

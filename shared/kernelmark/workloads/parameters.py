@@ -24,10 +24,22 @@ def same_as(name: str) -> Derived:
 
 
 def parameter(
-    default: Any, about: str, *, least: int = 1, always: bool = False, when: tuple[str, str] | None = None
+    default: Any,
+    about: str,
+    *,
+    least: int = 1,
+    always: bool = False,
+    when: tuple[str, str] | None = None,
+    added: bool = False,
 ) -> Any:
-    """Declare a field. It is `always` in a case's name, or only off its default; `when` another's value it applies."""
-    return field(default=default, metadata={"about": about, "least": least, "always": always, "when": when})
+    """Declare a field.
+
+    A case's name shows it `always`, or else only off its default. It applies only `when` another field has some value.
+    One that was `added` after its workload's release is no part of a case's identity at its default, so that stored
+    rows and saved winners are still found.
+    """
+    metadata = {"about": about, "least": least, "always": always, "when": when, "added": added}
+    return field(default=default, metadata=metadata)
 
 
 def parse(name: str, value: Any, kind: Any, least: int) -> Any:

@@ -12,6 +12,7 @@ Floats = NDArray[np.floating[Any]]
 ITEM_SIZE = {"float32": 4, "float16": 2, "bfloat16": 2, "int32": 4, "int64": 8}
 # The largest relative error of one rounding. Tensor cores truncate to tf32, which doubles its error.
 ROUNDOFF = {"float32": 2.0**-24, "float16": 2.0**-11, "tf32": 2.0**-10, "bfloat16": 2.0**-8}
+SMALLEST_NORMAL = {"float32": 2.0**-126, "float16": 2.0**-14, "tf32": 2.0**-126, "bfloat16": 2.0**-126}
 
 
 def rounded(values: NDArray[Any], dtype: str) -> NDArray[Any]:

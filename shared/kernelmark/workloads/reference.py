@@ -1,7 +1,10 @@
 """What an oracle says of a kernel's outputs, and the two ways to keep that cheap at large sizes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from math import prod, sqrt
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,21 +12,46 @@ from numpy.typing import NDArray
 from kernelmark.workloads.precision import Floats
 
 PROBES = 8
+LARGEST_WHOLE = 2**22  # values in an output; a larger one is projected
+
+Index = tuple[int, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reference:
-    """The float64 value of some view of one output. The view's last axis is a row; the others number the rows."""
+    """The true value of some view of one output, which by default is all of it. An output may have several.
+
+    The view may have any rank. Its last axis is a row, and the others number the rows.
+    """
 
     shape: tuple[int, ...]  # of the whole output
-    values: Floats
-    observe: Callable[[Floats], Floats] = lambda output: output
-    locate: Callable[[tuple[int, ...]], tuple[int, ...]] = lambda row: row  # a row's index in the output
+    values: NDArray[Any] | Callable[[], NDArray[Any]]  # a function, for an output that few kernels return
     name: str = "output"
     output: int = 0  # the position among the kernel's outputs
+    dtype: str | None = None  # of the output; by default, the case's
     optional: bool = False  # whether a kernel may leave that output out
-    typical_norm: float = 0.0  # of a row, but for chance cancellation, which no kernel can be blamed for
+
+    observe: Callable[[Floats], Floats] = lambda output: output  # takes the view
+    axes: tuple[str | None, ...] = ()  # the names of the view's axes; None is an axis of random directions
+    locate: Callable[[Index], Index] | None = None  # where rows are sampled, a row's index in the output
     derived: bool = False  # whether the view is other than some of the output's own entries
+
+    limit: float | Callable[[float], float] | None = None  # in place of the case's, or as a function of the case's
+    bias_limit: Callable[[float], float] = lambda limit: limit / 2  # for an error that all values share
+    typical_norm: float = 0.0  # of a row, but for chance cancellation, which no kernel can be blamed for
+
+    # Of an output that a kernel keeps between calls: which values a call must write, as a mask that broadcasts.
+    # The others are the kernel's state, so they are never poisoned, and outside the view they may hold anything.
+    rewritten: NDArray[np.bool_] | None = None
+
+    @cached_property
+    def expected(self) -> NDArray[Any]:
+        return np.asarray(self.values() if callable(self.values) else self.values)
+
+    def limit_given(self, case_limit: float) -> float:
+        if self.limit is None:
+            return case_limit
+        return self.limit(case_limit) if callable(self.limit) else self.limit
 
 
 def probes(seed: tuple[int, ...], width: int) -> Floats:
@@ -31,15 +59,22 @@ def probes(seed: tuple[int, ...], width: int) -> Floats:
     return np.random.default_rng([*seed, width]).standard_normal((width, PROBES)) / np.sqrt(PROBES)
 
 
+def edges(length: int) -> NDArray[np.intp]:
+    """Where loops go wrong: the ends, and both sides of the first and last edge of tiles of any usual size."""
+    tiles = 2 ** np.arange(3, 14)
+    starts = np.concatenate([[1, length - 1], tiles, (length - 1) // tiles * tiles])
+    places = np.concatenate([starts - 1, starts])
+    return np.unique(places[(places >= 0) & (places < length)])
+
+
 def sample_rows(rng: np.random.Generator, length: int, count: int) -> NDArray[np.intp]:
-    """About `count` rows: the ends, both sides of the outermost tile edges, other edges, and any at random."""
+    """About `count` rows: the `edges`, both sides of other tiles' edges, and any at random."""
     if length <= count:
         return np.arange(length)
-    tiles = 2 ** np.arange(3, 14)
-    edges = np.concatenate([[1, length - 1], tiles, (length - 1) // tiles * tiles])
-    spare = max(count - 2 * len(edges), 16)
-    edges = np.concatenate([edges, 64 * rng.integers(length // 64 + 1, size=spare // 4)])
-    rows = np.concatenate([edges - 1, edges, rng.integers(length, size=spare // 2)])
+    outermost = edges(length)
+    spare = max(count - len(outermost), 16)
+    starts = 64 * rng.integers(length // 64 + 1, size=spare // 4)
+    rows = np.concatenate([outermost, starts - 1, starts, rng.integers(length, size=spare // 2)])
     return np.unique(rows[(rows >= 0) & (rows < length)])
 
 
@@ -49,5 +84,62 @@ def by_matrix(function: Callable[..., Floats], lead: tuple[int, ...]) -> Floats:
     return results.reshape(*lead, *results.shape[1:])
 
 
-def project(output: Floats, directions: Floats) -> Floats:
-    return by_matrix(lambda *index: output[index] @ directions, output.shape[:-2])
+def _as_it_is(matrix: Floats, *index: int) -> Floats:
+    return matrix
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matrices:
+    """Makes the references of an output that is a stack of matrices. All of its rows and columns stay in view."""
+
+    shape: tuple[int, ...]
+    axes: tuple[str, ...]
+    seed: tuple[int, ...]
+    view: Callable[..., Floats] = _as_it_is  # of one matrix of the output, given with its index
+
+    def references(self, expect: Callable[..., Floats], **fields: Any) -> list[Reference]:
+        """`expect(*index)` is the true view of one matrix. The `fields` are those of a `Reference`."""
+        if prod(self.shape) <= LARGEST_WHOLE:
+            return self.whole(expect, **fields)
+
+        def project(right: Floats, left: Floats, *index: int) -> tuple[Floats, Floats]:
+            matrix = expect(*index)
+            return matrix @ right, matrix.T @ left
+
+        return self.projected(project, **fields)
+
+    def whole(self, expect: Callable[..., Floats], **fields: Any) -> list[Reference]:
+        if self.view is not _as_it_is:
+            fields |= {"observe": self._observing(lambda matrix: matrix), "derived": True}
+        return [Reference(shape=self.shape, axes=self.axes, values=lambda: by_matrix(expect, self._lead), **fields)]
+
+    def projected(self, project: Callable[..., tuple[Floats, Floats]], **fields: Any) -> list[Reference]:
+        """`project(right, left, *index)` gives Y·right and Yᵀ·left, where Y is the true view of one matrix."""
+        rows, columns = self.shape[-2:]
+        right, left = probes(self.seed, columns), probes(self.seed, rows)
+        both = cache(lambda *index: project(right, left, *index))
+        by_row = Reference(
+            shape=self.shape,
+            axes=(*self.axes[:-1], None),
+            values=lambda: by_matrix(lambda *index: both(*index)[0], self._lead),
+            observe=self._observing(lambda matrix: matrix @ right),
+            derived=True,
+            **fields,
+        )
+        if rows < PROBES:  # the columns' projection would be larger than the output
+            return [by_row]
+        by_column = replace(
+            by_row,
+            axes=(*self.axes[:-2], self.axes[-1], None),
+            values=lambda: by_matrix(lambda *index: both(*index)[1], self._lead),
+            observe=self._observing(lambda matrix: matrix.T @ left),
+            typical_norm=by_row.typical_norm * sqrt(rows / columns),
+        )
+        return [by_row, by_column]
+
+    @property
+    def _lead(self) -> tuple[int, ...]:
+        return self.shape[:-2]
+
+    def _observing(self, reduce: Callable[[Floats], Floats]) -> Callable[[Floats], Floats]:
+        return lambda output: by_matrix(lambda *index: reduce(self.view(output[index], *index)), self._lead)

@@ -11,9 +11,11 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
+from kernelmark.workloads.draws import Draw
 from kernelmark.workloads.precision import ITEM_SIZE, rounded
 
 Fill = Callable[[np.random.Generator, tuple[int, ...]], NDArray[Any]]
+Adjust = Callable[..., NDArray[Any]]  # takes a filled matrix, which it may change, and then its index
 
 
 def normal(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[Any]:
@@ -31,8 +33,10 @@ class Tensor:
     name: str
     shape: tuple[int, ...]
     dtype: str
-    seed: tuple[int, int]  # the case's, and the draw
+    seed: tuple[int, int]  # the case's, and the draw's number
     fill: Fill = normal  # makes the last two axes
+    adjustments: tuple[Adjust, ...] = ()  # for values that depend on the batch row or the head
+    draw: Draw = 0
 
     @property
     def nbytes(self) -> int:
@@ -45,12 +49,19 @@ class Tensor:
         values.flags.writeable = False
         return values
 
+    def release(self) -> None:
+        """Free the values, which are made again if they are needed."""
+        vars(self).pop("values", None)
+
     def matrix(self, *index: int) -> NDArray[Any]:
         """The matrix of one batch row and head."""
         if "values" in vars(self):
             return self.values[index]
         rng = np.random.default_rng([*self.seed, crc32(self.name.encode()), *index])
-        return rounded(self.fill(rng, self.shape[-2:]), self.dtype)
+        values = self.fill(rng, self.shape[-2:])
+        for adjust in self.adjustments:
+            values = adjust(values, *index)
+        return rounded(values, self.dtype)
 
     def shard(self, slices: tuple[slice, ...]) -> NDArray[Any]:
         """`values[slices]`, without making the other batch rows and heads."""

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 from jax.sharding import AbstractMesh
 
+from kernelmark.algorithms.plain import padding_fault
 from kernelmark.backend import Array, Call
 from kernelmark.registry import Config, Plan, kernel
 from kernelmark.workloads import Attention
@@ -107,6 +108,7 @@ def illegal(
     space={"block_q": query_blocks, "block_kv": key_blocks, "block_kv_compute": compute_blocks},
     default=default,
     illegal=illegal,
+    known_fault=padding_fault,
 )
 def splash(
     case: Attention,

@@ -124,10 +124,11 @@ def block_gather(case: Attention, backend: Ort, tile: int, share: bool) -> Plan:
     runs = np.split(np.arange(case.q_len), range(tile, case.q_len, tile))
     tiles = [Tile(case, queries, case.group if share else 1) for queries in runs]
     backend.require(_scratch_elements(case, tiles) * backend.working_size(case))
-    rotate = plain.rotary(case, FRAMEWORK)
+    rotate, cleared = plain.rotary(case, FRAMEWORK), plain.without_padding(case, FRAMEWORK)
 
     def run(q: Value, k: Value, v: Value, *tables: Value) -> Value:
-        q, k = rotate(q, k, *tables)
+        q, k = rotate(q, cleared(k), *tables)
+        v = cleared(v)
         return concatenate([each.attend(q, k, v) for each in tiles], 2)
 
     return trace(run, case, backend)

@@ -13,7 +13,7 @@ from kernelmark_ort.graph import Value, where
 from kernelmark_ort.plain import FRAMEWORK
 
 
-@kernel("attention", backend="ort", name="onnx-attention")
+@kernel("attention", backend="ort", name="onnx-attention", known_fault=plain.padding_fault)
 def onnx_attention(case: Attention, backend: Ort) -> Plan:
     scores = prod(case.output_shape[:3]) * case.kv_len
     # Without a past, `is_causal` aligns the first query with the first key, and ours aligns the last with the last.

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch.nn.attention import SDPBackend
 
+from kernelmark.algorithms.plain import padding_fault
 from kernelmark.backends.torch import sdpa
 from kernelmark.backends.torch.device import Torch
 from kernelmark.backends.torch.kernels import register
@@ -35,5 +36,5 @@ def flex(case: Attention, backend: Torch, tma: bool = True) -> Plan:
 
 register("torch-cuda")
 for name, operator in PINNED.items():
-    kernel("attention", backend="torch-cuda", name=name)(partial(pinned_sdpa, operator))
-kernel("attention", backend="torch-cuda")(flex)
+    kernel("attention", backend="torch-cuda", name=name, known_fault=sdpa.known_fault)(partial(pinned_sdpa, operator))
+kernel("attention", backend="torch-cuda", known_fault=padding_fault)(flex)

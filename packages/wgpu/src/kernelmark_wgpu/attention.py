@@ -54,6 +54,14 @@ def _prepare(
     return steps, rotated[0], rotated[1], lengths
 
 
+def _without_padding(backend: WebGPU, v: Array, lengths: Array) -> tuple[Dispatch, Array]:
+    """A weight of zero doesn't hide a NaN."""
+    out = backend.empty(v.shape, name="a copy of the values")
+    arrays = {"x": v.flat, "lengths": lengths, "out": out.flat}
+    sizes = dict(zip(("BATCH", "HEADS", "LENGTH", "COLUMNS"), v.shape, strict=True))
+    return passes.elementwise(backend, ["without_padding"], arrays, prod(v.shape), **sizes), out
+
+
 @kernel(
     "attention",
     backend="wgpu",
@@ -63,6 +71,9 @@ def _prepare(
 def unfused(case: Attention, backend: WebGPU) -> Plan:
     def bind(q: Array, k: Array, v: Array, *tables: Array) -> Call:
         steps, q, k, lengths = _prepare(case, backend, q, k, tables)
+        if case.padding == "nan":
+            clearing, v = _without_padding(backend, v, lengths)
+            steps.append(clearing)
         scores = passes.scores(backend, q.matrices, case.q_len, case.kv_len)
         out = backend.empty(case.output_shape, case.dtype)
         threads = passes.power_of_two(scores.quads // 2, 8, 128)

@@ -8,12 +8,10 @@ import torch
 from kernelmark.backend import Array
 from kernelmark.backends.torch.device import Torch
 from kernelmark.backends.torch.formulas import compile_static
-from kernelmark.backends.torch.gpt2_case import Gpt2Step
+from kernelmark.backends.torch.gpt2_case import LEARNING_RATE, Gpt2Step
 from kernelmark.backends.torch.sdpa import attention_operator
 from kernelmark.errors import Unsupported
 from kernelmark.registry import Plan
-
-LEARNING_RATE = 1e-3
 
 
 def build_model(case: Gpt2Step, backend: Torch, attention: str = "sdpa") -> Any:

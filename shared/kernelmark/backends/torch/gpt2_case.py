@@ -11,12 +11,19 @@ from numpy.typing import NDArray
 
 from kernelmark.errors import Unsupported
 from kernelmark.workloads.case import Case, Params
+from kernelmark.workloads.draws import Draw, ExposingDraw
 from kernelmark.workloads.parameters import parameter
 from kernelmark.workloads.precision import Floats
 from kernelmark.workloads.reference import Reference
 from kernelmark.workloads.tensor import Tensor, normal
 
 POSITIONS = 1024  # of GPT-2's position table, unless the sequence is longer
+LEARNING_RATE = 1e-3
+
+# Its loss and gradients follow from two updates. The first shows the learning rate, and the second the moments.
+THIRD_STEP = ExposingDraw("third step of training", calls=3)
+_UPDATE_AMPLIFICATION = 10  # Adam's step doesn't shrink with the gradient, so it magnifies the errors of tiny ones
+_LOOSEST_LIMIT = 0.1
 
 
 def _around(mean: float, deviation: float, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
@@ -80,22 +87,31 @@ class Gpt2Step(Case):
         w = self.width
         return (self.vocab + self.positions + 2) * w + self.layers * (12 * w + 13) * w
 
-    def inputs(self, draw: int) -> tuple[Tensor, ...]:
+    def exposing_draws(self) -> Sequence[ExposingDraw]:
+        return [THIRD_STEP]
+
+    def inputs(self, draw: Draw) -> tuple[Tensor, ...]:
         def tokens(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[Any]:
             return rng.integers(self.vocab, size=shape)
 
-        return (Tensor("tokens", (self.batch, self.sequence), "int64", (self.seed, draw), tokens),)
+        return (self.tensor("tokens", (self.batch, self.sequence), draw, tokens, dtype="int64"),)
 
     def oracle(self, inputs: Sequence[Tensor]) -> list[Reference]:
         from kernelmark.backends.torch.gpt2_oracle import loss_and_gradients
 
-        loss, gradients = loss_and_gradients(self.weights, inputs[0].values, self.layers, self.heads)
+        (tokens,) = inputs
+        updates = THIRD_STEP.calls - 1 if tokens.draw == THIRD_STEP else 0
+        loss, gradients = loss_and_gradients(self, tokens.values, updates)
+
+        def limit(ordinary: float) -> float:
+            return min(_UPDATE_AMPLIFICATION * ordinary, _LOOSEST_LIMIT) if updates else ordinary
+
         found = [
-            Reference(name=f"the gradient of {name}", output=output, shape=values.shape, values=values)
+            Reference(name=f"the gradient of {name}", output=output, shape=values.shape, values=values, limit=limit)
             for output, (name, values) in enumerate(gradients.items(), start=1)
         ]
         # A row shows the first one's error: the token table's gradient, which has passed through every layer.
-        return [*found, Reference(name="the loss", shape=(), values=loss)]
+        return [*found, Reference(name="the loss", shape=(), values=loss, limit=limit)]
 
     def limit(self, precision: str) -> float:
         if self.dtype != "float32":
@@ -107,8 +123,8 @@ class Gpt2Step(Case):
         return self.sequence * (self.layers * (32 * self.width + 2 * self.heads * self.sequence) + 4 * self.vocab)
 
     def footprint(self) -> int:
-        """The oracle's float64 weights, gradients and one sequence's activations, and float32 copies."""
-        return 28 * self._weight_count + 8 * self.activations() + 16 * self.tokens()
+        """The oracle's float64 weights, gradients, moments and one sequence's activations, and float32 copies."""
+        return 52 * self._weight_count + 8 * self.activations() + 16 * self.tokens()
 
     def training_bytes(self) -> int:
         """What a kernel holds on the device: weights, gradients, Adam's two moments, and the activations."""

@@ -129,5 +129,11 @@ def plan(case: Attention, backend: Torch, pinned: Any = None) -> Plan:
     return Plan(bind=bind, details=details)
 
 
+def known_fault(case: Attention, backend: Torch) -> str | None:
+    if case.logits == "huge" and backend.device.kind == "cuda" and (case.mask != "full" or case.kv_lens):
+        return f"on CUDA a bias hides a key with {_FINITE_FLOOR:,.0f}, since cuDNN mishandles -inf"
+    return plain.padding_fault(case)
+
+
 def sdpa(case: Attention, backend: Torch) -> Plan:
     return plan(case, backend)

@@ -103,7 +103,7 @@ def select(request: Request, known: Workloads, runnable: Collection[str], defaul
         source = f"the suite {request.suite} has" if request.suite else f"{', '.join(request.set)} together make"
         raise UsageError(f"{source} no case of {', '.join(wanted)}")
     for key in request.set:
-        if not any(key in task.case.params for task in tasks):
+        if not any(task.case.uses(key) for task in tasks):
             when = [f.metadata["when"] for w in wanted.values() for f in w.parameters() if f.name == key]
             need = f"it applies only with {'='.join(when[0])}" if when[0] else "none of these cases has it"
             raise UsageError(f"--set {key} changes nothing: {need}")

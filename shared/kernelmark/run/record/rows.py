@@ -67,6 +67,8 @@ def make_row(
     flags = {flag for outcome in outcomes for flag in outcome.flags}
     if candidate.origin:
         flags.add(candidate.origin)
+    if deciding.first_check and deciding.first_check.bounded:
+        flags.add("bounded")
     if series:
         columns |= _times(series)
         flags |= _timing_flags(case, columns, series)

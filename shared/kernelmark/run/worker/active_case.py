@@ -6,6 +6,7 @@ from time import perf_counter_ns
 from typing import Any, NamedTuple
 
 from kernelmark.backend import Array, Backend, Call
+from kernelmark.errors import Unsupported
 from kernelmark.registry import Config, Kernel, Plan
 from kernelmark.run.marker import Marker
 from kernelmark.run.protocol import Fault, Slot
@@ -49,6 +50,8 @@ class ActiveCase:
                 plan = kernel.plan(self.case, self.backend, config)
             except MemoryError as error:
                 raise Fault("oom", str(error), slot, certain=True) from error
+            if plan.bounded and self.case.extreme:
+                raise Unsupported("the kernel assumes bounded values, and this case's are extreme")
             precision = max(self.case.dtype, plan.precision or "float32", key=ROUNDOFF.__getitem__)
             self.kernels[slot] = ReadyKernel(plan, precision, self.case.limit(precision))
         return self.kernels[slot]

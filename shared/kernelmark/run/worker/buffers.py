@@ -3,18 +3,19 @@
 from functools import cached_property
 
 from kernelmark.backend import Array, Backend
-from kernelmark.workloads import Case
+from kernelmark.workloads import Case, draws
 from kernelmark.workloads.reference import Reference
 
 _RETIRED_BYTES = 2**27
+_KEPT_DRAW_BYTES = 2**26  # a larger draw's values are made again for each kernel
 
 
 class Draw:
     """One set of input values, with its answer."""
 
-    def __init__(self, case: Case, number: int) -> None:
-        self.case, self.number = case, number
-        self.tensors = case.inputs(number)
+    def __init__(self, case: Case, which: draws.Draw) -> None:
+        self.case = case
+        self.tensors = case.inputs(which)
 
     @cached_property
     def references(self) -> list[Reference]:
@@ -26,9 +27,16 @@ class Buffers:
 
     def __init__(self, backend: Backend, case: Case) -> None:
         self.backend, self.case = backend, case
-        self.draw = Draw(case, 0)
+        self._shared: dict[draws.Draw, Draw] = {}
+        self.draw = self.shared(0)
         self.arrays: tuple[Array, ...] = ()  # a new tuple whenever the memory is new
         self._retired: list[tuple[Array, ...]] = []
+
+    def shared(self, which: draws.Draw) -> Draw:
+        """A draw that all the kernels get, so that its answer is worked out once."""
+        if which not in self._shared:
+            self._shared[which] = Draw(self.case, which)
+        return self._shared[which]
 
     def reallocate(self) -> None:
         backend, tensors = self.backend, self.draw.tensors
@@ -49,6 +57,9 @@ class Buffers:
 
     def fill(self, draw: Draw) -> None:
         """Put a draw's values in place, in the same memory where arrays are mutable."""
+        if draw is not self.draw and sum(tensor.nbytes for tensor in self.draw.tensors) > _KEPT_DRAW_BYTES:
+            for tensor in self.draw.tensors:
+                tensor.release()
         self.draw = draw
         if not self.arrays:
             self.reallocate()

@@ -1,5 +1,6 @@
 """The three checks of a kernel: one before it is timed, and two after."""
 
+from dataclasses import replace
 from itertools import count
 from time import perf_counter_ns
 
@@ -15,9 +16,9 @@ _MEMORY_TESTS = 6
 
 
 def first_check(active: ActiveCase, slot: Slot, kernel: Kernel, config: Config, timed: bool) -> FirstCheck:
-    """Set a kernel up, and check it on the draw that all the kernels share."""
+    """Set a kernel up, and check it on the draws that all the kernels share."""
     backend, buffers = active.backend, active.buffers
-    buffers.fill(buffers.draw if buffers.draw.number == 0 else Draw(active.case, 0))
+    buffers.fill(buffers.shared(0))
     input_bytes = sum(tensor.nbytes for tensor in buffers.draw.tensors)
     held_by_others = max((buffers.live_memory() or 0) - input_bytes, 0)
     backend.interpreted()  # forget what earlier kernels did
@@ -35,15 +36,38 @@ def first_check(active: ActiveCase, slot: Slot, kernel: Kernel, config: Config, 
     if timed and not parity.problem:
         del result  # it is NaN by now, and is what the allocator hands out next
         parity = judge_result(active, slot, active.call(slot).result)
+    if not parity.problem:
+        result = None  # free it for the next calls
+        parity = replace(parity, problem=_exposed_problem(active, slot))
+        _switch(active, slot, buffers.shared(0))  # which is the one that is timed
     return FirstCheck(
         parity=parity,
         timed=timed,
         precision=ready.precision,
+        bounded=ready.plan.bounded,
         error_limit=ready.limit,
         compile_ns=float(set_up_ns + first_call_ns),
         memory_peak_bytes=peak_bytes and peak_bytes - held_by_others,
         details=ready.plan.details,
     )
+
+
+def _exposed_problem(active: ActiveCase, slot: Slot) -> str | None:
+    """Run the draws that are built to expose faults, until one does."""
+    plan = active.kernels[slot].plan
+    for draw in active.case.exposing_draws():
+        if not draw.applies(bounded=plan.bounded, precision=plan.precision):
+            continue
+        result = _call_on(active, slot, active.buffers.shared(draw)).result
+        for _ in range(draw.calls - 1):
+            result = active.call(slot, reset=False).result
+        problem = judge_result(active, slot, result).problem
+        del result
+        if problem:
+            hint = "; if it assumes bounded values, say so with Plan(bounded=True)" if draw.extreme else ""
+            on_any_draw, _ = _judge_on_new_inputs(active, slot)  # if it fails there too, this draw is not the cause
+            return on_any_draw or f'on the draw "{draw.name}", {problem}{hint}'
+    return None
 
 
 def check_timed_call(active: ActiveCase, slot: Slot) -> None:
@@ -56,22 +80,31 @@ def check_timed_call(active: ActiveCase, slot: Slot) -> None:
 
 def check_new_inputs(active: ActiveCase, slot: Slot, host_ns: float | None) -> None:
     """Check on values that this process has never seen, so that no memory anywhere can hold their answer."""
-    result, ns = _call_on(active, slot, next(_new_draws))
-    if problem := judge_result(active, slot, result).problem:
-        plan = active.kernels[slot].plan
-        hint = "; if bind copies an input, say so with Plan(copies=True)" if plan.bind and not plan.copies else ""
-        raise Fault("wrong", f"on new inputs, {problem}{hint}", slot)
-    del result
+    problem, ns = _judge_on_new_inputs(active, slot)
+    if problem:
+        raise Fault("wrong", problem, slot)
 
     suspiciously_slow = host_ns and active.backend.agree(ns > _SUSPICIOUS_SLOWDOWN * host_ns)
     if suspiciously_slow and _remembers(active, slot):
         raise Fault("wrong", "it remembers its output: new inputs take over twice as long as repeated ones", slot)
 
 
-def _call_on(active: ActiveCase, slot: Slot, draw: int) -> Finished:
-    active.buffers.fill(Draw(active.case, draw))
+def _judge_on_new_inputs(active: ActiveCase, slot: Slot) -> tuple[str | None, int]:
+    """Any problem, and the nanoseconds that the call took."""
+    result, ns = _call_on(active, slot, Draw(active.case, next(_new_draws)))
+    problem, plan = judge_result(active, slot, result).problem, active.kernels[slot].plan
+    hint = "; if bind copies an input, say so with Plan(copies=True)" if plan.bind and not plan.copies else ""
+    return problem and f"on new inputs, {problem}{hint}", ns
+
+
+def _switch(active: ActiveCase, slot: Slot, draw: Draw) -> None:
+    active.buffers.fill(draw)
     if active.kernels[slot].plan.copies:
         active.kernels[slot].unbind()
+
+
+def _call_on(active: ActiveCase, slot: Slot, draw: Draw) -> Finished:
+    _switch(active, slot, draw)
     active.bind(slot)  # beforehand, so that the call's time leaves it out
     return active.call(slot)
 
@@ -79,7 +112,7 @@ def _call_on(active: ActiveCase, slot: Slot, draw: int) -> Finished:
 def _remembers(active: ActiveCase, slot: Slot) -> bool:
     """A cache keyed on the inputs' values is always right, and only its time gives it away."""
     for _ in range(_MEMORY_TESTS):
-        draw = next(_new_draws)
+        draw = Draw(active.case, next(_new_draws))
         new_ns = _call_on(active, slot, draw).ns
         repeated_ns = _call_on(active, slot, draw).ns
         if active.backend.agree(new_ns < _SUSPICIOUS_SLOWDOWN * repeated_ns):
