@@ -22,15 +22,15 @@ def main():
     address = "tcp://127.0.0.1:8786"
     cluster = [subprocess.Popen([*dask, "scheduler", *quiet])]
     for name in ("first", "second"):
-        Path(name).mkdir()  # the workers share no folder with the client
+        Path(name).mkdir(exist_ok=True)  # the workers share no folder with the client
         cluster.append(subprocess.Popen([*dask, "worker", address, "--no-nanny", "--nthreads=2", *quiet], cwd=name))
     try:
         with Client(address, timeout=60) as client:
             client.wait_for_workers(2, timeout=60)
-        for number, arguments in enumerate(json.loads(sys.argv[1])):
+        for number, (arguments, status) in enumerate(json.loads(sys.argv[1])):
             with open(f"{number}.json", "w") as output:
                 command = [sys.executable, "-m", "kernelmark", *arguments, "--scheduler", address, "--format", "json"]
-                subprocess.run(command, stdout=output, check=True, timeout=100)
+                assert subprocess.run(command, stdout=output, timeout=100).returncode == status
         Path("survivors").write_text(str(sum(worker.poll() is None for worker in cluster[1:])))
     finally:
         for process in cluster:

@@ -34,13 +34,23 @@ def test_a_sweep_survives_the_loss_of_a_worker(isolated, kernels, tmp_path):
     """)
     tune = ["tune", "--set", "rows=1", "--load", file, "--exhaustive", "--out", "tuning"]
     run = ["run", "--set", "rows=1,2,3,4,5", "--kernel", "mine", "--baseline", "plain", "--load", file]
-    done = isolated(Path(__file__).with_name("loopback_cluster.py"), json.dumps([tune, run]))
+    # The workers' own folders, where they look for modules, hold another version of this file's neighbour.
+    for folder, factor in ((".", 1), ("first", 2), ("second", 2)):
+        Path(folder).mkdir(exist_ok=True)
+        Path(folder, "helper.py").write_text(f"FACTOR = {factor}")
+    Path("bench").mkdir()
+    source = '@kernelmark.kernel("gram")\ndef mine(case):\n    import helper\n    return lambda x: x @ x.T'
+    other = ["run", "--suite", "conformance", "--case", "rows=16", "--load", kernels(source, "bench/other.py")]
+    commands = [(tune, 0), ([*other, "--out", "other"], 2), (run, 0)]
+    done = isolated(Path(__file__).with_name("loopback_cluster.py"), json.dumps(commands))
     assert done.returncode == 0, done.stderr[-4000:]
+    assert "a Dask worker lacks your version of the module helper" in done.stderr
+    assert not list(Path("other").rglob("*.parquet"))
     assert Path("survivors").read_text() == "1"
     assert Path("first/worked").exists()
     assert Path("second/worked").exists()
 
-    tuning, printed = (json.loads(Path(name).read_text()) for name in ("0.json", "1.json"))
+    tuning, printed = (json.loads(Path(name).read_text()) for name in ("0.json", "2.json"))
     assert [row["config"] for row in tuning if "winner" in row["flags"]] == [{"ms": 1}]
     assert [(r["params"]["rows"], r["kernel"], r["status"]) for r in printed] == [
         (rows, kernel, "ok") for rows in range(1, 6) for kernel in ("plain", "mine")

@@ -16,6 +16,7 @@ from kernelmark.results.files import write_atomically
 from kernelmark.results.row import Row
 
 JSON_COLUMNS = frozenset(f.name for f in fields(Row) if get_origin(f.type) is dict)
+_CODE = b"kernelmark.code"
 _SCALARS = {
     int: pa.int64(),
     float: pa.float64(),
@@ -36,14 +37,24 @@ def _arrow_type(kind: Any) -> Any:
 SCHEMA = pa.schema([(f.name, _arrow_type(f.type)) for f in fields(Row)])
 
 
-def write_rows(path: Path, rows: Iterable[Row]) -> None:
+def write_rows(path: Path, rows: Iterable[Row], code: Any = None) -> None:
+    """`code` is a JSON value that says which code the rows came from. It is stored once, in the file's metadata."""
     records = [
         {name: json.dumps(value) if name in JSON_COLUMNS else value for name, value in vars(row).items()}
         for row in rows
     ]
+    schema = SCHEMA.with_metadata({_CODE: json.dumps(code)}) if code else SCHEMA
     buffer = pa.BufferOutputStream()
-    pq.write_table(pa.Table.from_pylist(records, SCHEMA), buffer, compression="zstd", row_group_size=2000)
+    pq.write_table(pa.Table.from_pylist(records, schema), buffer, compression="zstd", row_group_size=2000)
     write_atomically(path, buffer.getvalue().to_pybytes())
+
+
+def read_code(path: Path) -> Any:
+    """What `write_rows` was given as `code`."""
+    try:
+        return json.loads((pq.read_schema(path).metadata or {}).get(_CODE, "null"))
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise UsageError(f"{path} can't be read as Kernelmark's results: {error}") from error
 
 
 def read_rows(path: Path) -> list[Row]:

@@ -17,6 +17,7 @@ FLAGS = {
     "throttled": "the device lowered its clocks",
     "alone": "timed apart from the other kernels, so not compared with them",
     "tuned": "the configuration is a saved winner",
+    "stale-winner": "the default ran, because the kernel has changed since its winner was saved",
     "pinned": "the configuration was set with --config",
     "bounded": "the kernel assumes bounded values, and was not checked on extreme ones",
     "known-fault": "a documented fault, expected to be wrong",

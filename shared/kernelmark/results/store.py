@@ -5,12 +5,13 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from kernelmark.errors import UsageError
-from kernelmark.results.parquet import read_rows, write_rows
+from kernelmark.results.parquet import read_code, read_rows, write_rows
 from kernelmark.results.row import IDENTITY, Row
 
 
@@ -24,10 +25,26 @@ def unique(rows: Iterable[Row]) -> list[Row]:
     return list({json.dumps([getattr(row, name) for name in IDENTITY]): row for row in rows}.values())
 
 
+def latest_run(folder: Path, fingerprint: str) -> str | None:
+    return max((path.stem for path in folder.glob(f"[0-9]*-{fingerprint}-*")), default=None)
+
+
+def _files_of_run(folder: Path, run_id: str) -> list[Path]:
+    """Oldest first: a finished run that was then resumed has both a whole file and parts."""
+    return [*filter(Path.exists, [folder / f"{run_id}.parquet"]), *sorted((folder / run_id).glob("[0-9]*.parquet"))]
+
+
+def code_of_run(folder: Path, run_id: str) -> Any:
+    """The record of its code that a run stored last, if it stored any."""
+    return next(filter(None, map(read_code, reversed(_files_of_run(folder, run_id)))), None)
+
+
 class Journal:
     """The rows of one run. With no folder it only remembers them."""
 
-    def __init__(self, folder: Path | None, fingerprint: str, resume: bool) -> None:
+    def __init__(self, folder: Path | None, fingerprint: str, resumed: str | None, code: Callable[[], Any]) -> None:
+        """`resumed` is the run to go on with, if any. `code` gives the record of the code that has run so far."""
+        self.code, self._stored_code = code, None
         self.started = datetime.now(UTC)
         self.run_id = (
             f"{self.started:%Y%m%d-%H%M%S.%f}"[:-3].replace(".", "") + f"-{fingerprint}-{secrets.token_hex(2)}"
@@ -36,8 +53,7 @@ class Journal:
         self.path: Path | None = None
         if folder is None:
             return
-        if resume:
-            self.run_id = max((path.stem for path in folder.glob(f"[0-9]*-{fingerprint}-*")), default=self.run_id)
+        self.run_id = resumed or self.run_id
         self.path, self._parts = folder / f"{self.run_id}.parquet", folder / self.run_id
         try:
             self._parts.mkdir(parents=True, exist_ok=True)
@@ -48,20 +64,22 @@ class Journal:
             raise UsageError(f"the run {self.run_id} is still going on in another process") from None
         except OSError as error:
             raise UsageError(f"can't write to {folder}: {error.strerror}") from error
-        files = [*filter(Path.exists, [self.path]), *result_files(self._parts)]
+        files = _files_of_run(folder, self.run_id)
         self.rows = unique(row for file in files for row in read_rows(file))
         self.started = self.rows[0].started if self.rows else self.started
 
     def add(self, rows: Sequence[Row]) -> None:
         if self.path and rows:
-            write_rows(self._parts / f"{len(self.rows):07}.parquet", rows)
+            code = self.code()
+            write_rows(self._parts / f"{len(self.rows):07}.parquet", rows, None if code == self._stored_code else code)
+            self._stored_code = code
         self.rows += rows
 
     def finish(self) -> None:
         """The whole file appears before its parts go, and readers count a row once, so a kill here loses nothing."""
         if self.path:
             if self.rows:
-                write_rows(self.path, self.rows)
+                write_rows(self.path, self.rows, self.code())
             shutil.rmtree(self._parts)
 
     def close(self) -> None:

@@ -28,6 +28,7 @@ class Winner:
     path: Path
     params: dict[str, Any]
     config: Config
+    code: dict[str, str]  # digests of what the kernel imported and read when it was tuned; empty if unknown
 
 
 def _params(case: Case) -> dict[str, Any]:
@@ -53,7 +54,7 @@ class Winners:
             try:
                 content = json.loads(path.read_bytes())
                 subject = Subject(*(content[name] for name in Subject._fields))
-                winner = Winner(path, dict(content["params"]), dict(content["config"]))
+                winner = Winner(path, dict(content["params"]), dict(content["config"]), dict(content.get("code", {})))
                 self._saved.setdefault(subject, []).append(winner)
             except (OSError, ValueError, KeyError, TypeError) as error:
                 raise UsageError(f"{path} is not a saved configuration ({error}); delete it, or tune again") from error
@@ -67,12 +68,17 @@ class Winners:
                     self._by_case[subject][_key(case.create(winner.params))] = winner
         return self._by_case[subject].get(_key(case))
 
-    def save(self, backend: str, device: str, kernel: str, case: Case, config: Config) -> Path:
+    def save(
+        self, backend: str, device: str, kernel: str, case: Case, config: Config, code: dict[str, str] | None = None
+    ) -> Path:
         """Write a winner's file, in the place of the case's earlier one if there was one."""
         content = Subject(backend, device, kernel, case.workload)._asdict() | {"params": _params(case)}
         digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
         earlier = self.find(backend, device, kernel, case)
         path = earlier.path if earlier else self._folder / f"{backend}-{case.workload}-{digest}.json"
+        content["config"] = config
+        if code:
+            content["code"] = code
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, (json.dumps(content | {"config": config}, indent=2) + "\n").encode())
+        write_atomically(path, (json.dumps(content, indent=2) + "\n").encode())
         return path

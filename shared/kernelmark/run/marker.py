@@ -2,7 +2,7 @@
 
 import mmap
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 NOBODY = -1
@@ -19,11 +19,14 @@ class Marker:
     def __init__(self, descriptor: int = _PRIVATE_MEMORY) -> None:
         self._memory = mmap.mmap(descriptor, MARKER_SIZE)
         self._step = 0
+        self.on_kernel: Callable[[int], None] | None = None  # hears of a slot before its code runs
         self.set(NOBODY)
 
     def set(self, slot: int) -> None:
         self._step += 1
         _LAYOUT.pack_into(self._memory, 0, slot, self._step)
+        if self.on_kernel and slot != NOBODY:
+            self.on_kernel(slot)
 
     @property
     def slot(self) -> int:

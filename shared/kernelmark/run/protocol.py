@@ -12,7 +12,10 @@ from kernelmark.measure.contract import Finding
 from kernelmark.measure.parity import Parity
 from kernelmark.registry import Config
 from kernelmark.run.marker import NOBODY
+from kernelmark.run.used_code import Code
 from kernelmark.workloads.case import Params
+
+LOADING = "KERNELMARK_LOADING"  # an environment variable that a worker sets while it loads a kernel file
 
 Slot = int  # numbers a kernel, with its configuration, among those that run on one case
 
@@ -28,6 +31,15 @@ class Fault(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+@dataclass(frozen=True)
+class UserFiles:
+    """The files that a worker loads, and where they import from."""
+
+    sources: dict[str, str]  # the text of each, by its absolute path
+    root: str | None = "."  # a folder that comes after each file's own and before installed packages
+    log: str | None = None  # where the worker notes what they import and read; the supervisor sets it
 
 
 class CaseKey(NamedTuple):
@@ -46,7 +58,11 @@ class KernelInfo:
     baseline: bool
     options: list[str]
     tunable: bool
-    loaded: bool  # whether it comes from the user's own file
+    file: str | None = None  # the user's file that registered it, if one did
+
+    @property
+    def loaded(self) -> bool:
+        return self.file is not None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +75,6 @@ class WorkerInfo:
     shortest_sample_ns: int
     host_memory: int
     platform: str
-    neighbours: str  # a digest of the modules that the user's files imported
     seed: int  # for the order of samples, which all the hosts of a mesh must share
     kernels: list[KernelInfo]
 
@@ -102,8 +117,11 @@ class DeviceState:
 class Commands(Protocol):
     """Any of these may raise a `Fault`, or a `UsageError` where the request itself is at fault."""
 
-    def open(self, ecosystem: Ecosystem, settings: Settings, sources: dict[str, str], host_memory: int) -> WorkerInfo:
-        """Open the backend and load the user's files, whose text `sources` holds by path. It is the first message."""
+    def open(self, ecosystem: Ecosystem, settings: Settings, files: UserFiles, host_memory: int) -> WorkerInfo:
+        """Open the backend and load the user's files. It is the first message."""
+
+    def changed(self, file: str, code: Code) -> list[str]:
+        """Name all in an earlier record of a kernel file's code that is now different."""
 
     def peaks(self) -> Peaks:
         """Measure or look up the device's peaks."""

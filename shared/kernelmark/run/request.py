@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernelmark.errors import UsageError
+
+if TYPE_CHECKING:
+    from kernelmark.run.protocol import UserFiles
 
 RUNS = Path("reports/runs")
 
@@ -65,7 +68,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Interpreter:
-    """Where a worker runs."""
+    """Where a worker runs, and on what."""
 
     python: str = field(default_factory=lambda: sys.executable)
     environment: Mapping[str, str] = field(default_factory=dict)
+    files: "UserFiles | None" = None  # in place of the request's own

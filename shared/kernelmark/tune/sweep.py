@@ -14,6 +14,7 @@ from kernelmark.results.text import kernel_label
 from kernelmark.run.control.candidates import saved_winner
 from kernelmark.run.control.pool import Pool, agree, run_once
 from kernelmark.run.plan.candidate import Candidate
+from kernelmark.run.plan.kernels import chosen_kernels
 from kernelmark.run.plan.run_plan import RunPlan
 from kernelmark.run.record.listener import Listener
 from kernelmark.run.record.rows import Stamp
@@ -126,10 +127,11 @@ class Sweep:
     def _incumbents(self) -> list[Candidate]:
         """The default and any earlier winner, unless they are illegal or failed their trial."""
         case, default = self.space.task.case, self.space.default
-        saved = run_once(self.pool, lambda own: saved_winner(own.worker, own.winners, case, default.kernel))
+        (kernel,) = chosen_kernels(self.plan.request, self.plan.info.kernels, case.workload)
+        saved = run_once(self.pool, lambda own: saved_winner(own.worker, own.winners, case, kernel, keep_stale=True))
         found = {}
         for candidate in filter(None, [default, saved]):
             failed = candidate.key in self.trials and self.trials[candidate.key].status != "ok"
             if not candidate.refusal and not failed:
-                found[candidate.key] = replace(candidate, origin=None)
+                found[candidate.key] = replace(candidate, origin=None, note=None)
         return list(found.values())

@@ -8,17 +8,20 @@ from time import monotonic
 
 from kernelmark.errors import UsageError
 from kernelmark.results.row import Row
+from kernelmark.results.store import Journal
 from kernelmark.results.text import kernel_label
 from kernelmark.results.tuned import Winners
 from kernelmark.run.control.pool import Pool, agree, run_once
 from kernelmark.run.control.starting import open_pool
 from kernelmark.run.control.supervisor import Supervisor
 from kernelmark.run.plan.cases import Task
+from kernelmark.run.plan.kernels import chosen_kernels
 from kernelmark.run.plan.run_plan import RunPlan, too_large
 from kernelmark.run.protocol import Fault
 from kernelmark.run.record.journal import recording
 from kernelmark.run.record.listener import Listener
 from kernelmark.run.request import Request
+from kernelmark.run.used_code import MADE, Code
 from kernelmark.tune.space import Space, plan_tuning, space_of
 from kernelmark.tune.sweep import Sweep
 from kernelmark.tune.trials import final
@@ -39,6 +42,16 @@ def _space(plan: RunPlan, pool: Pool, task: Task) -> Space:
 def _require_sound_timer(supervisor: Supervisor) -> None:
     if not supervisor.worker.timer_is_sound():
         raise UsageError(f"nothing can be tuned: {supervisor.worker.timer_problem}")
+
+
+def _code(plan: RunPlan, journal: Journal, task: Task) -> Code | None:
+    """What the kernel has imported and read, if it is the user's own."""
+    (kernel,) = chosen_kernels(plan.request, plan.info.kernels, task.case.workload)
+    if kernel.file is None:
+        return None
+    (by_file,) = journal.code()
+    code = by_file[list(plan.request.sources).index(kernel.file)]
+    return {name: digest for name, digest in code.items() if digest != MADE}
 
 
 def tune(
@@ -63,7 +76,7 @@ def tune(
         pool.keep_to(device.name)
         run_once(pool, _require_sound_timer)
 
-        with recording(plan, listener, ["tune", budget, device.name], partial(agree, pool)) as (journal, stamp):
+        with recording(plan, listener, ["tune", budget, device.name], partial(agree, pool), [pool]) as (journal, stamp):
             decided = {(row.workload, row.case) for row in journal.rows if row.stage == "final"}
             waiting = [task for task in plan.tasks if task.key not in decided]
             for place, task in enumerate(waiting):
@@ -78,7 +91,9 @@ def tune(
                 rows = sweep.decide()
                 for row in rows:
                     if "winner" in row.flags and device.leader:
-                        path = winners.save(row.backend, row.device, row.kernel, task.case, row.config)
+                        path = winners.save(
+                            row.backend, row.device, row.kernel, task.case, row.config, _code(plan, journal, task)
+                        )
                         listener.note(f"Saved {kernel_label(row.kernel, row.config)} for later runs: {path}")
                 journal.add(rows)
     return journal.rows

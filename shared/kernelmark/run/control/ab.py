@@ -23,7 +23,7 @@ from kernelmark.run.control.supervisor import Supervisor
 from kernelmark.run.control.worker_life import Worker
 from kernelmark.run.plan.candidate import Candidate
 from kernelmark.run.plan.cases import Task
-from kernelmark.run.protocol import Slot, WorkerInfo
+from kernelmark.run.protocol import Slot, UserFiles, WorkerInfo
 from kernelmark.run.record.journal import recording
 from kernelmark.run.record.listener import Listener
 from kernelmark.run.record.outcome import Outcome
@@ -176,6 +176,10 @@ def _require_comparable(old: Supervisor, new: Supervisor) -> None:
             raise UsageError(f"the kernel {name} exists before, but not after")
 
 
+def _differ_in_packages(before: Interpreter, after: Interpreter) -> bool:
+    return before.python != after.python or before.environment.get("PYTHONPATH") != after.environment.get("PYTHONPATH")
+
+
 def ab(
     request: Request,
     before: Interpreter,
@@ -187,11 +191,17 @@ def ab(
     listener = listener or Listener()
     if request.scheduler:
         raise UsageError("ab runs both sides on one device, so it takes no --scheduler")
-    with closing(Supervisor(Worker(request, before))) as old, closing(Supervisor(Worker(request, after))) as new:
+    if _differ_in_packages(before, after):
+        # The working directory may be a checkout of the very package that differs, and must not hide both copies.
+        files = UserFiles(request.sources, root=None)
+        before, after = (replace(side, files=side.files or files) for side in (before, after))
+    # A winner is usually stale on one side alone, and the two must run the same configuration.
+    old, new = (Supervisor(Worker(request, side), keeps_stale_winners=True) for side in (before, after))
+    with closing(old), closing(new):
         plan = plan_run(request, LocalPool(old), listener)
         _require_comparable(old, new)
         command = ["ab", vars(before), vars(after), new.worker.fetch_info().device.versions, threshold]
-        with recording(plan, listener, command, old.worker.agree) as (journal, stamp):
+        with recording(plan, listener, command, old.worker.agree, [old.worker, new.worker]) as (journal, stamp):
             finished = {(row.workload, row.case) for row in journal.rows}
             for done, task in enumerate(plan.tasks):
                 if task.key not in finished:

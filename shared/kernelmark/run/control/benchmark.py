@@ -42,7 +42,7 @@ def benchmark(request: Request, listener: Listener | None = None) -> list[Row]:
     listener = listener or Listener()
     with closing(open_pool(request, listener)) as pool:
         plan = plan_run(request, pool, listener)
-        with recording(plan, listener, "run", partial(agree, pool)) as (journal, stamp):
+        with recording(plan, listener, "run", partial(agree, pool), [pool]) as (journal, stamp):
             finished = {(row.workload, row.case) for row in journal.rows}
             waiting = {task.key: task for task in plan.tasks if task.key not in finished}
             results = pool.map(partial(run_case, stamp=stamp), list(waiting.values()))

@@ -10,6 +10,7 @@ from kernelmark.run.plan.cases import combinations
 from kernelmark.run.plan.kernels import chosen_kernels
 from kernelmark.run.plan.run_plan import too_large
 from kernelmark.run.protocol import CaseKey, Fault, KernelInfo
+from kernelmark.run.used_code import listed
 from kernelmark.workloads import Case
 
 
@@ -25,33 +26,50 @@ def configure(worker: Worker, case: Case, kernel: str, chosen: list[Config]) -> 
     ]
 
 
-def saved_winner(worker: Worker, winners: Winners, case: Case, kernel: str) -> Candidate | None:
-    """The tuner's choice, unless the kernel has since changed so that it no longer fits."""
-    winner = winners.find(worker.request.backend, worker.fetch_info().device.name, kernel, case)
-    saved = worker.agree(winner and winner.config)
+def saved_winner(
+    worker: Worker, winners: Winners, case: Case, kernel: KernelInfo, keep_stale: bool
+) -> Candidate | None:
+    """The tuner's choice, if there is one. Where it is stale, the default takes its place and says why."""
+    winner = winners.find(worker.request.backend, worker.fetch_info().device.name, kernel.name, case)
+    saved = worker.agree(winner and [winner.path.name, winner.config, winner.code])
     if saved is None:
         return None
-    (candidate,) = configure(worker, case, kernel, [saved])
-    has_every_option = saved.keys() <= candidate.config.keys()
-    return replace(candidate, origin="tuned") if has_every_option and not candidate.refusal else None
+    file_name, config, code = saved
+    (candidate,) = configure(worker, case, kernel.name, [config])
+    fits = config.keys() <= candidate.config.keys() and not candidate.refusal
+
+    # Winners of shipped kernels, and those that 0.1.0 saved, have no record of their code.
+    changed = worker.connect().commands.changed(kernel.file, code) if kernel.file and code else []
+    if fits and not changed:
+        return replace(candidate, origin="tuned")
+    cause = f"{listed(changed)} changed since it was tuned" if changed else "the kernel no longer takes it"
+    note = f"the saved winner {file_name} is stale: {cause}; tune again"
+    if fits and keep_stale:
+        return replace(candidate, origin="tuned", note=note)
+    (default,) = configure(worker, case, kernel.name, [{}])
+    return replace(default, origin="stale-winner", note=note)
 
 
-def candidates_for(worker: Worker, winners: Winners, case: Case) -> list[Candidate]:
+def candidates_for(worker: Worker, winners: Winners, case: Case, keep_stale: bool = False) -> list[Candidate]:
     """What the request runs on a case, with the baseline first."""
     info = worker.fetch_info()
     kernels = chosen_kernels(worker.request, info.kernels, case.workload)
     if reason := too_large(case, info):
         return [Candidate(kernel.name, refusal=Fault("oom", reason)) for kernel in kernels]
-    found = [candidate for kernel in kernels for candidate in _configurations(worker, winners, case, kernel)]
+    found = [
+        candidate for kernel in kernels for candidate in _configurations(worker, winners, case, kernel, keep_stale)
+    ]
     return list({candidate.key: candidate for candidate in found}.values())
 
 
-def _configurations(worker: Worker, winners: Winners, case: Case, kernel: KernelInfo) -> list[Candidate]:
+def _configurations(
+    worker: Worker, winners: Winners, case: Case, kernel: KernelInfo, keep_stale: bool
+) -> list[Candidate]:
     """Those that the user pinned, or else the saved winner, or else the default."""
     pinned = {key: values for key, values in worker.request.config.items() if key in kernel.options}
     if pinned:
         candidates = configure(worker, case, kernel.name, list(combinations(pinned)))
         return [replace(candidate, origin="pinned") for candidate in candidates]
-    if kernel.options and (winner := saved_winner(worker, winners, case, kernel.name)):
+    if kernel.options and (winner := saved_winner(worker, winners, case, kernel, keep_stale)):
         return [winner]
     return configure(worker, case, kernel.name, [{}])

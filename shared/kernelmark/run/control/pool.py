@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol, TypeVar
 
 from kernelmark.run.control.supervisor import Supervisor
+from kernelmark.run.used_code import Code
 
 Result = TypeVar("Result")
 
@@ -18,6 +19,12 @@ class Pool(Protocol):
 
     def keep_to(self, device: str) -> None:
         """From now on, use only devices of this model."""
+
+    def code(self) -> list[Code]:
+        """What each kernel file has imported and read so far."""
+
+    def changed(self, earlier: list[Code]) -> list[str]:
+        """The names in an earlier result of `code` that now stand for something else."""
 
     def close(self) -> None: ...
 
@@ -44,6 +51,12 @@ class LocalPool:
 
     def keep_to(self, device: str) -> None:
         """There is only one."""
+
+    def code(self) -> list[Code]:
+        return self.supervisor.worker.code()
+
+    def changed(self, earlier: list[Code]) -> list[str]:
+        return self.supervisor.worker.changed(earlier)
 
     def close(self) -> None:
         self.supervisor.close()

@@ -17,13 +17,14 @@ from kernelmark.workloads import Case
 
 
 class Supervisor:
-    def __init__(self, worker: Worker, winners: Winners | None = None) -> None:
+    def __init__(self, worker: Worker, winners: Winners | None = None, keeps_stale_winners: bool = False) -> None:
+        self._keeps_stale_winners = keeps_stale_winners
         self.worker = worker
         self.winners = Winners() if winners is None else winners
         self._blame = Blame(worker)
 
     def candidates(self, case: Case) -> list[Candidate]:
-        return candidates_for(self.worker, self.winners, case)
+        return candidates_for(self.worker, self.winners, case, self._keeps_stale_winners)
 
     def measure(self, case: Case, candidates: Sequence[Candidate], procedure: Procedure) -> list[Outcome]:
         if procedure.sampler and not self.worker.timer_is_sound():

@@ -1,6 +1,7 @@
 """A worker's life: start one when it is needed, and start another, just like it, after it has gone."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from random import Random
 from time import sleep
 from typing import Any
@@ -8,12 +9,14 @@ from typing import Any
 from kernelmark.backend import Settings, find_ecosystem
 from kernelmark.errors import UsageError
 from kernelmark.measure.contract import failures
+from kernelmark.run.control.code_log import CodeLog
 from kernelmark.run.control.connection import Connection
 from kernelmark.run.control.memory import available_memory
 from kernelmark.run.control.process import Process
 from kernelmark.run.marker import USER_FILE
-from kernelmark.run.protocol import Fault, Peaks, WorkerInfo
+from kernelmark.run.protocol import Fault, Peaks, UserFiles, WorkerInfo
 from kernelmark.run.request import Interpreter, Request
+from kernelmark.run.used_code import Code
 
 BUSY_PAUSES_S = (2, 4, 8)  # between attempts to open a busy device
 
@@ -33,6 +36,12 @@ class Worker:
         for name, value in self.ecosystem.environment.items():
             if self.interpreter.environment.get(name, value) != value:
                 raise UsageError(f"the {request.backend} backend always runs with {name}={value}")
+
+        self.files = self.interpreter.files or UserFiles(request.sources)
+        self._log: CodeLog | None = None
+        if self.files.sources and not start:  # the watch can't be undone, so it stays out of a caller's own process
+            self._log = CodeLog(list(self.files.sources))
+            self.files = replace(self.files, log=self._log.path)
 
         self.rng = Random()  # for the order of samples; each new worker seeds it
         self.has_run: set[str] = set()  # the keys of the candidates that have run in the live worker
@@ -80,7 +89,7 @@ class Worker:
         chosen = first or request
         settings = Settings(device=request.device, timer=chosen.timer, cache=chosen.cache)
         try:
-            info = connection.commands.open(self.ecosystem, settings, request.sources, connection.memory)
+            info = connection.commands.open(self.ecosystem, settings, self.files, connection.memory)
         except Fault as fault:
             stage = "load the kernel files" if fault.slot == USER_FILE else f"start the {request.backend} backend"
             raise UsageError(f"can't {stage}: {fault.message}") from fault
@@ -109,6 +118,19 @@ class Worker:
                 self.timer_problem = f"the {timer} timer failed its checks ({problems[0]}); {advice}"
         self._timer_checked = True
         return self.timer_problem is None
+
+    def code(self) -> list[Code]:
+        """What each kernel file has imported and read so far, in any of the workers."""
+        return self._log.code() if self._log else []
+
+    def changed(self, earlier: list[Code]) -> list[str]:
+        """The names in an earlier result of `code` that now stand for something else."""
+        was_closed = not (self._connection and self._connection.alive)
+        records = zip(self.files.sources, earlier, strict=False)
+        names = [name for file, code in records for name in self.connect().commands.changed(file, code)]
+        if was_closed:  # the device may be another worker's turn
+            self.close()
+        return names
 
     def measure_peaks(self) -> None:
         if self._peaks is None:

@@ -13,7 +13,8 @@ class Candidate:
 
     kernel: str
     config: Config = field(default_factory=dict)
-    origin: str | None = None  # `tuned` or `pinned`, where the configuration is not the default
+    origin: str | None = None  # a flag that says where the configuration came from, unless it is simply the default
+    note: str | None = None  # its row's message, if it doesn't fail
     known_fault: str | None = None
     refusal: Fault | None = None  # set where its outcome is settled without running it
 

@@ -73,7 +73,7 @@ def make_row(
         columns |= _times(series)
         flags |= _timing_flags(case, columns, series)
 
-    status, message = "ok" if series else "checked", None
+    status, message = "ok" if series else "checked", candidate.note
     if fault:
         status, message = fault.status, fault.message
     if status == "wrong" and candidate.known_fault:

@@ -5,6 +5,8 @@ import json
 import os
 import sys
 
+_PACKAGES = "KERNELMARK_WORKER_PACKAGES"
+
 
 def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
@@ -12,13 +14,20 @@ def main() -> None:
     here = os.path.dirname(os.path.realpath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
     channel, marker, packages = sys.argv[1:]
-    for name, path in json.loads(packages).items():
+    os.environ[_PACKAGES] = packages
+    import_packages()
+    importlib.import_module("kernelmark.run.worker.main").serve(int(channel), int(marker))
+
+
+def import_packages() -> None:
+    for name, path in json.loads(os.environ[_PACKAGES]).items():
         spec = importlib.util.spec_from_file_location(name, path)
         if spec and spec.loader:
             sys.modules[name] = module = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
-    importlib.import_module("kernelmark.run.worker.main").serve(int(channel), int(marker))
 
 
 if __name__ == "__main__":
     main()
+elif __name__ == "__mp_main__":  # a kernel has spawned a process, which will import the kernel's file
+    import_packages()

@@ -17,20 +17,35 @@ from kernelmark.errors import UsageError, unknown
 from kernelmark.measure import contract
 from kernelmark.registry import KERNELS, Config, Kernel
 from kernelmark.run.marker import USER_FILE, Marker
-from kernelmark.run.protocol import CaseKey, Configured, DeviceState, FirstCheck, KernelInfo, Peaks, Slot, WorkerInfo
-from kernelmark.run.worker import checking, timing, user_code
+from kernelmark.run.protocol import (
+    CaseKey,
+    Configured,
+    DeviceState,
+    FirstCheck,
+    KernelInfo,
+    Peaks,
+    Slot,
+    UserFiles,
+    WorkerInfo,
+)
+from kernelmark.run.used_code import Code
+from kernelmark.run.worker import checking, timing
 from kernelmark.run.worker.active_case import ActiveCase
+from kernelmark.run.worker.user_code import UserCode
 from kernelmark.workloads import Case, workloads_of
 
 
 class Server:
     backend: Backend
+    user_code: UserCode
     workloads: dict[str, type[Case]]
     kernels: dict[tuple[str, str], Kernel]  # by workload and name
 
     def __init__(self, marker: Marker) -> None:
         self.marker = marker
         self.closed = False
+        self._files: dict[tuple[str, str], str] = {}  # the file that registered each of the user's kernels
+        self._running: dict[Slot, tuple[str, str]] = {}  # the kernel in each slot
         self._active: ActiveCase | None = None
 
     @property
@@ -42,22 +57,31 @@ class Server:
         assert self._active, "`begin` comes first"
         return self._active
 
-    def open(self, ecosystem: Ecosystem, settings: Settings, sources: dict[str, str], host_memory: int) -> WorkerInfo:
+    def open(self, ecosystem: Ecosystem, settings: Settings, files: UserFiles, host_memory: int) -> WorkerInfo:
         self._ecosystem, self._settings = ecosystem, settings
         self.workloads = workloads_of(ecosystem)
         self.backend = resolve_name(ecosystem.backend)(settings)
         self.backend.host_memory = host_memory
         for module in ecosystem.kernels:
             import_module(module)
-        loaded = [kernel for path, source in sources.items() for kernel in self._load(ecosystem.name, path, source)]
+        self.user_code = UserCode(files, frameworks=["numpy", *self.backend.device.versions])
+        for path in files.sources:
+            self._files |= {(kernel.workload, kernel.name): path for kernel in self._load(ecosystem.name, path)}
+        if files.sources:
+            self.marker.on_kernel = self._enter
         self.kernels = {(k.workload, k.name): k for k in KERNELS.values() if k.backend == ecosystem.name}
-        return self._describe(loaded)
+        return self._describe()
 
-    def _load(self, backend: str, path: str, source: str) -> list[Kernel]:
+    def _enter(self, slot: Slot) -> None:
+        """Let the code that is about to run find its own file's neighbours."""
+        if slot in self._running:
+            self.user_code.enter(self._files.get(self._running[slot]))
+
+    def _load(self, backend: str, path: str) -> list[Kernel]:
         """Run one of the user's files, and return the kernels that it registers for this backend."""
         known = set(KERNELS)
         with self.marker.running(USER_FILE):
-            user_code.load(path, source)
+            self.user_code.load(path)
         added = [kernel for key, kernel in KERNELS.items() if key not in known]
         here = [kernel for kernel in added if kernel.backend == backend]
         if not here:
@@ -69,7 +93,7 @@ class Server:
                 raise UsageError(f"{Path(path).name}: {unknown('workload', kernel.workload, self.workloads)}")
         return here
 
-    def _describe(self, loaded: list[Kernel]) -> WorkerInfo:
+    def _describe(self) -> WorkerInfo:
         backend = self.backend
         versions = {"python": platform.python_version(), "kernelmark": __version__, "numpy": np.__version__}
         return WorkerInfo(
@@ -79,13 +103,15 @@ class Server:
             shortest_sample_ns=backend.shortest_sample_ns,
             host_memory=backend.agree(backend.host_memory),
             platform=f"{platform.system()} {platform.machine()}",
-            neighbours=user_code.neighbours_digest(),
             seed=backend.agree(secrets.randbits(32)),
-            kernels=[_kernel_info(kernel, kernel in loaded) for kernel in self.kernels.values()],
+            kernels=[_kernel_info(kernel, self._files.get(key)) for key, kernel in self.kernels.items()],
         )
 
     def _make(self, case: CaseKey) -> Case:
         return self.workloads[case.workload].create(case.params)
+
+    def changed(self, file: str, code: Code) -> list[str]:
+        return self.user_code.changed(file, code)
 
     def peaks(self) -> Peaks:
         return Peaks(*self.backend.peaks())
@@ -108,11 +134,13 @@ class Server:
 
     def space(self, case: CaseKey, kernel: str, pinned: dict[str, list[Any]]) -> list[Config]:
         made, found = self._make(case), self.kernels[case.workload, kernel]
+        self._running[USER_FILE] = case.workload, kernel
         with self.marker.running(USER_FILE):
             return _portable(found.configs(made, self.backend, pinned))
 
     def configure(self, case: CaseKey, kernel: str, chosen: list[Config]) -> list[Configured]:
         made, found = self._make(case), self.kernels[case.workload, kernel]
+        self._running[USER_FILE] = case.workload, kernel
         results = []
         with self.marker.running(USER_FILE):
             for config in _portable([found.complete(made, self.backend, partial) for partial in chosen]):
@@ -129,6 +157,7 @@ class Server:
         self._active.kernels.clear()
 
     def check(self, slot: Slot, kernel: str, config: Config, timed: bool) -> FirstCheck:
+        self._running[slot] = self.active.case.workload, kernel
         return checking.first_check(self.active, slot, self.kernels[self.active.case.workload, kernel], config, timed)
 
     def time(self, schedule: list[tuple[Slot, int]]) -> list[Timing]:
@@ -153,14 +182,14 @@ class Server:
         self.active.drop(slot)
 
 
-def _kernel_info(kernel: Kernel, loaded: bool) -> KernelInfo:
+def _kernel_info(kernel: Kernel, file: str | None) -> KernelInfo:
     return KernelInfo(
         name=kernel.name,
         workload=kernel.workload,
         baseline=kernel.baseline,
         options=kernel.options,
         tunable=bool(kernel.space),
-        loaded=loaded,
+        file=file,
     )
 
 

@@ -1,47 +1,106 @@
 """Run the user's kernel files, and say where their exceptions came from."""
 
-import hashlib
 import linecache
+import os
 import sys
 import traceback
+from collections.abc import Collection
+from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
 from kernelmark.errors import UsageError
+from kernelmark.run import used_code
+from kernelmark.run.protocol import LOADING, UserFiles
+from kernelmark.run.used_code import KERNEL_FILE, MADE, Code
+from kernelmark.run.worker.code_watch import CodeWatch
+from kernelmark.run.worker.neighbours import Neighbourhood
 
 _loaded: set[str] = set()
 
 
-def load(path: str, source: str) -> None:
-    """The source comes from the supervisor, so that every worker of a run sees the same, whatever is edited."""
-    _loaded.add(path)
-    module = ModuleType(f"kernelmark_user_{len(_loaded)}")
-    module.__file__ = path
-    sys.modules[module.__name__] = module
-    sys.path.append(str(Path(path).parent))
-    linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)  # Triton reads it
-    try:
-        exec(compile(source, path, "exec"), vars(module))
-    except (Exception, SystemExit) as error:
-        raise UsageError(f"can't load {Path(path).name}: {describe(error)}") from error
+class UserCode:
+    """A worker's kernel files. Before one's code runs, `enter` must be told, so that it finds its own neighbours."""
+
+    def __init__(self, files: UserFiles, frameworks: Collection[str]) -> None:
+        """`frameworks` names the packages that the worker runs on, of which a file can't have its own copy."""
+        self._files = files
+        self._frameworks = {*frameworks, *(name for name in sys.modules if name.startswith("kernelmark"))}
+        self._watch = CodeWatch(files.log) if files.log else None
+        self._places: dict[str, Neighbourhood] = {}
+        self._current: Neighbourhood | None = None
+        self._digests: dict[tuple[str, str], str] = {}
+
+    def enter(self, file: str | None) -> None:
+        """From now on this file's code runs, or with None, Kernelmark's own kernels."""
+        place = self._places[file] if file else None
+        if place is self._current:
+            return
+        if self._current:
+            self._current.leave()
+        if place:
+            place.enter()
+        self._current = place
+        if self._watch:
+            self._watch.file = file
+
+    def load(self, path: str) -> ModuleType:
+        """The source comes from the supervisor, so that every worker of a run sees the same, whatever is edited."""
+        source, watch = self._files.sources[path], self._watch
+        self.enter(None)
+        place = Neighbourhood(path, self._files.root, self._places.values(), watch.imported if watch else None)
+        self._places[path] = place
+        self.enter(path)
+        _refuse_second_copy(path, place.hidden & self._frameworks)
+        if watch:
+            watch.loading(path, source)
+
+        _loaded.add(path)
+        module = _new_module(place)
+        linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)  # Triton reads it
+        os.environ[LOADING] = path
+        try:
+            exec(compile(source, path, "exec"), vars(module))
+        except (Exception, SystemExit) as error:
+            raise UsageError(f"can't load {Path(path).name}: {describe(error)}") from error
+        finally:
+            os.environ.pop(LOADING, None)
+        # The file may have extended its import path, too late to hide what was imported before it.
+        in_use = self._frameworks | (watch.shared_packages if watch else set())
+        _refuse_second_copy(path, place.shadowed() & in_use)
+        return module
+
+    def changed(self, file: str, code: Code) -> list[str]:
+        """The names in an earlier record of this file that now stand for something else."""
+        self.enter(None)
+        return [name for name, digest in code.items() if digest != MADE and digest != self._digest(file, name)]
+
+    def _digest(self, file: str, name: str) -> str:
+        if name == KERNEL_FILE:
+            return used_code.digest_of_text(self._files.sources[file])
+        if (file, name) not in self._digests:
+            path = used_code.find(name, file, self._places[file].first_path)
+            self._digests[file, name] = used_code.digest_of_file(path)
+        return self._digests[file, name]
 
 
-def neighbours_digest() -> str:
-    """Of the modules that the kernel files have imported from their own folders."""
-    folders = {Path(path).parent for path in _loaded}
-    files = (
-        {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
-        if folders
-        else {}
-    )
-    digest = hashlib.sha256()
-    for name, file in sorted(files.items()):
-        # A module's name gives the folder that it was found in. That leaves out an environment kept beside the file.
-        if isinstance(file, str) and file not in _loaded and Path(file).is_file():
-            depth = name.count(".") + (Path(file).stem == "__init__")
-            if folders & {*Path(file).parents[depth : depth + 1]}:
-                digest.update(Path(file).read_bytes())
-    return digest.hexdigest()
+def _refuse_second_copy(path: str, modules: set[str]) -> None:
+    """Or the file would pass on the strength of code that is not its own."""
+    if modules:
+        raise UsageError(
+            f"{Path(path).name} has a copy of {min(modules)} on its import path, but the worker already uses another; "
+            "install that copy, or keep the file and the working directory away from it"
+        )
+
+
+def _new_module(place: Neighbourhood) -> ModuleType:
+    """Under the file's own name if it can be, because a process that `multiprocessing` spawns imports it by that."""
+    stem = Path(place.file).stem
+    module = ModuleType(stem if place.can_import_itself_as(stem) else f"kernel_file_{len(_loaded)}")
+    module.__file__ = place.file
+    module.__spec__ = spec_from_file_location(module.__name__, place.file)
+    place.adopt(module)
+    return module
 
 
 def describe(error: BaseException) -> str:
