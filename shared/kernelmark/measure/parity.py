@@ -37,14 +37,14 @@ def judge(outputs: Sequence[Output], references: Sequence[Reference], dtype: str
         return Parity(problem=f"returned {len(outputs)} arrays, not {count}")
     results = []
     for reference in wanted:
-        result = _judge_one(outputs[reference.output], reference, dtype, limit)
+        result = judge_one(outputs[reference.output], reference, dtype, limit)
         if result.problem:
             return result
         results.append(result)
     return results[0]
 
 
-def _judge_one(output: Output, reference: Reference, case_dtype: str, case_limit: float) -> Parity:
+def judge_one(output: Output, reference: Reference, case_dtype: str, case_limit: float) -> Parity:
     name, dtype = reference.name, reference.dtype or case_dtype
     if output.values.shape != reference.shape:
         return Parity(problem=f"{name} has shape {output.values.shape}, not {reference.shape}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from math import prod, sqrt
 from typing import Any
 
@@ -35,6 +35,8 @@ class Reference:
     axes: tuple[str | None, ...] = ()  # the names of the view's axes; None is an axis of random directions
     locate: Callable[[Index], Index] | None = None  # where rows are sampled, a row's index in the output
     derived: bool = False  # whether the view is other than some of the output's own entries
+    # Of a projection: the output's values and the true ones, in the row or column that one row of the view stands for.
+    unproject: Callable[[Floats, Index], tuple[Floats, Floats]] | None = None
 
     limit: float | Callable[[float], float] | None = None  # in place of the case's, or as a function of the case's
     bias_limit: Callable[[float], float] = lambda limit: limit / 2  # for an error that all values share
@@ -123,6 +125,7 @@ class Matrices:
             axes=(*self.axes[:-1], None),
             values=lambda: by_matrix(lambda *index: both(*index)[0], self._lead),
             observe=self._observing(lambda matrix: matrix @ right),
+            unproject=partial(self._line, project, -2),
             derived=True,
             **fields,
         )
@@ -133,9 +136,23 @@ class Matrices:
             axes=(*self.axes[:-2], self.axes[-1], None),
             values=lambda: by_matrix(lambda *index: both(*index)[1], self._lead),
             observe=self._observing(lambda matrix: matrix.T @ left),
+            unproject=partial(self._line, project, -1),
             typical_norm=by_row.typical_norm * sqrt(rows / columns),
         )
         return [by_row, by_column]
+
+    def _line(
+        self, project: Callable[..., tuple[Floats, Floats]], axis: int, output: Floats, index: Index
+    ) -> tuple[Floats, Floats]:
+        """One row or column, which a projection onto a single coordinate gives exactly. A view only rescales values."""
+        *lead, place = index
+        rows, columns = self.shape[-2:]
+        right, left = (np.eye(size, 1, -place) for size in (columns, rows))
+        column, row = project(right, left, *lead)
+        scales = self.view(np.broadcast_to(1.0, (rows, columns)), *lead).take(place, axis)
+        observed = output[tuple(lead)][:rows, :columns].take(place, axis).astype(np.float64)
+        true = (row if axis == -2 else column)[:, 0]
+        return observed, np.divide(true, scales, out=observed.copy(), where=scales != 0)
 
     @property
     def _lead(self) -> tuple[int, ...]:

@@ -1,0 +1,58 @@
+"""An array's axes, and the words for places along them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+# A user's own names, such as "M" or "cols", have no plural that we could know.
+_PLURALS = {"query": "queries", "index": "indices", "matrix": "matrices"} | {
+    name: f"{name}s" for name in ("row", "column", "head", "key", "sequence", "step", "token", "channel")
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    name: str
+    size: int  # in the output
+    indices: Indices  # the place in the output of each value in view; it broadcasts against the view
+    sampled: bool = False
+
+    @property
+    def plural(self) -> str:
+        return _PLURALS.get(self.name, self.name)
+
+    @property
+    def everywhere(self) -> str:
+        return f"all {self.plural}" if self.name in _PLURALS else f"all of {self.name}"
+
+    def where(self, mask: Mask) -> Indices:
+        """The indices at which the mask holds anywhere, in order."""
+        others = tuple(axis for axis, size in enumerate(self.indices.shape) if size == 1)
+        return np.unique(self.indices[mask.any(axis=others, keepdims=True)])
+
+
+def along(axis: int, shape: tuple[int, ...]) -> Indices:
+    """The indices of an axis that is wholly in view."""
+    return np.arange(shape[axis]).reshape([-1 if other == axis else 1 for other in range(len(shape))])
+
+
+def axis_names(given: Sequence[str | None], rank: int) -> list[str]:
+    """A distinct name for each axis, whether or not the workload gives any."""
+    usual = ["index"] if rank == 1 else [*(f"dim{axis}" for axis in range(rank - 2)), "row", "column"]
+    names = [name or otherwise for name, otherwise in zip(given, usual, strict=True)] if len(given) == rank else usual
+    return [f"{name} (axis {axis})" if names.count(name) > 1 else name for axis, name in enumerate(names)]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Sequence[str], most: int = 6) -> str:
+    if len(items) > most:
+        return f"{', '.join(items[:most])} and {len(items) - most:,} more"
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
