@@ -21,6 +21,7 @@ from kernelmark_tpu.xla import xla
     [
         Gram(rows=33, cols=70, batch=3, dtype="bfloat16"),
         NewtonSchulz(rows=65, cols=40),
+        NewtonSchulz(rows=128, cols=128, dtype="bfloat16"),
         NewtonSchulz(rows=260, cols=260, dtype="float16"),
         DecayAttention(time=33, latent=70, embd=20, batch=2, heads=4, value_heads=1),
         Attention(batch=2, kv_heads=2, q_len=7, kv_len=75, kv_lens=(75, 18), mask="causal", rotary="half"),

@@ -22,7 +22,15 @@ def _norm(x: Array) -> Array:
     return jnp.linalg.norm(x.astype(jnp.float32), axis=(-2, -1), keepdims=True).astype(x.dtype)
 
 
-FRAMEWORK = plain.Framework(xp=jnp, constant=jnp.asarray, cast=jnp.astype, softmax=jax.nn.softmax, norm=_norm)
+def _add_product(term: Array, a: Array, b: Array, *, beta: float, alpha: float = 1.0) -> Array:
+    """In float32. JAX would round the two constants to bfloat16, which doubles Newton-Schulz's error."""
+    product = jnp.matmul(a, b, preferred_element_type=jnp.float32)
+    return (beta * term.astype(jnp.float32) + alpha * product).astype(term.dtype)
+
+
+FRAMEWORK = plain.Framework(
+    xp=jnp, constant=jnp.asarray, cast=jnp.astype, softmax=jax.nn.softmax, norm=_norm, add_product=_add_product
+)
 
 
 def xla(case: Case, backend: Jax, precision: str = "default") -> Plan:
