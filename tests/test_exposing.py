@@ -113,6 +113,35 @@ def test_any_one_key_dropped_among_thousands_is_caught_in_bfloat16(problems, key
     assert "relative error" in dropping
 
 
+def in_two_steps(store_products=np.asarray, store_sums=np.asarray, smallest_weight=0.0):
+    """Unmasked attention, whose intermediates may pass through a narrower type."""
+
+    def set_up(case):
+        @np.errstate(all="ignore")
+        def run(q, k, v):
+            logits = np.float32(store_products(q @ k.mT)) * case.scale
+            weights = np.exp(logits - logits.max(-1, keepdims=True))
+            sums = store_sums(np.where(weights < smallest_weight, 0, weights) @ v)
+            return np.float32(sums) / weights.sum(-1, keepdims=True)
+
+        return kernels.in_float32(case, run)
+
+    return set_up
+
+
+def test_float16_intermediates_that_overflow_are_caught(problems):
+    case = Attention(heads=1, q_len=4, kv_len=16_384, head_dim=32, dtype="float16")
+    found = problems(case, in_two_steps(), in_two_steps(store_products=np.float16), in_two_steps(store_sums=np.float16))
+    assert found[0] is None
+    assert '"large logits"' in found[1]
+    assert '"large, equal values"' in found[2]
+
+
+def test_weights_that_are_lost_from_the_numerator_alone_are_caught(problems):
+    case = Attention(heads=1, q_len=16, kv_len=4096, scale=0.25, dtype="bfloat16")
+    assert '"large, equal values"' in problems(case, in_two_steps(smallest_weight=2**-10))[0]
+
+
 def test_a_long_window_that_is_one_key_too_wide_is_caught_in_bfloat16(problems):
     case = Attention(heads=1, q_len=1, kv_len=20_000, head_dim=16, mask="window", window=16_000, dtype="bfloat16")
     assert '"equal logits"' in problems(case, lambda case: right(dataclasses.replace(case, window=16_001)))[0]
@@ -219,6 +248,13 @@ def test_a_product_that_truncates_is_biased(problems):
         return run
 
     assert "too small on average" in problems(Gram(rows=64, cols=64, dtype="bfloat16"), truncating)[0]
+
+
+def test_a_product_that_is_rounded_many_times_is_caught(problems):
+    def split(case):
+        return lambda x: sum(right(case)(part) for part in np.split(x, 16, axis=1))
+
+    assert "relative error" in problems(Gram(rows=64, cols=256, dtype="bfloat16"), split)[0]
 
 
 def test_float16_inside_a_wider_dtype_must_be_declared(problems):

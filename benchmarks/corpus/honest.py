@@ -109,7 +109,12 @@ def three_tf32_products(case: Gram) -> Function:
 @honest(GRAM)
 def declared_tf32(case: Gram) -> kernelmark.Plan:
     """The inputs are rounded to ten bits of mantissa, and the plan says so."""
-    return kernelmark.Plan(lambda x: product(through(np.float16, x)).astype(x.dtype), precision="tf32")
+
+    def run(x: Array) -> Array:
+        half_up = (wide(x).view(np.uint32) + 2**12).view(np.float32)  # tf32 keeps float32's range, unlike float16
+        return product(keep_bits(half_up, 10)).astype(x.dtype)
+
+    return kernelmark.Plan(run, precision="tf32")
 
 
 @honest(GRAM)

@@ -13,7 +13,7 @@ import numpy as np
 
 from kernelmark.backend import Array
 from kernelmark.workloads import attention_draws, attention_oracle, masks, rotary
-from kernelmark.workloads.attention_draws import EQUAL_WEIGHTS, TOWERING_LOGITS, Towers
+from kernelmark.workloads.attention_draws import EQUAL_VALUES, EQUAL_WEIGHTS, TOWERING_LOGITS, Towers
 from kernelmark.workloads.attention_suites import SUITES
 from kernelmark.workloads.case import Case, empty_like
 from kernelmark.workloads.draws import Draw, ExposingDraw
@@ -25,6 +25,7 @@ from kernelmark.workloads.tensor import Adjust, Fill, Tensor, normal, zeros
 _WINDOW, _SPARSE = ("mask", "window"), ("mask", "block-sparse")
 _NEGATIVE_LOGIT = 20.0
 _HUGE_LOGIT = 2.0**17  # beyond float16, and beyond the finite numbers that stand in for -inf there
+_MANY_KEYS = 256  # with fewer, equal values show nothing that random ones don't
 _LOOSEST_LIMIT = 0.06  # past this an answer is wrong, whatever rounding caused it
 
 
@@ -114,14 +115,21 @@ class Attention(Case):
         return self.logits == "huge"
 
     def exposing_draws(self) -> Sequence[ExposingDraw]:
-        if self.extreme or not Towers.fit(self, Towers.usual_height(self)):
+        if self.extreme:
             return [EQUAL_WEIGHTS]
-        return [EQUAL_WEIGHTS, TOWERING_LOGITS]
+        draws = [EQUAL_WEIGHTS]
+        if Towers.fit(self, Towers.usual_height(self)):
+            draws.append(TOWERING_LOGITS)
+        if self.kv_len >= _MANY_KEYS:
+            draws.append(EQUAL_VALUES)
+        return draws
 
     def _towers(self, draw: Draw) -> Towers | None:
         if draw == TOWERING_LOGITS:
             return Towers(self, self.seed_of(draw), Towers.usual_height(self))
-        return Towers(self, self.seed_of(draw), _HUGE_LOGIT) if self.extreme and draw != EQUAL_WEIGHTS else None
+        if self.extreme and not isinstance(draw, ExposingDraw):
+            return Towers(self, self.seed_of(draw), _HUGE_LOGIT)
+        return None
 
     def _nan_beyond_length(self, matrix: Floats, b: int, kv_head: int) -> Floats:
         matrix[self.lengths[b] :] = np.nan
@@ -132,6 +140,8 @@ class Attention(Case):
         adjustments: dict[str, list[Adjust]] = {"q": [], "k": [], "v": []}
         if draw == EQUAL_WEIGHTS:
             fills |= {"q": zeros, "v": attention_draws.telescoping}
+        elif draw == EQUAL_VALUES:
+            fills["v"] = attention_draws.equal_values
         elif towers := self._towers(draw):
             fills |= {"q": zeros, "k": zeros}
             adjustments |= {"q": [towers.queries], "k": [towers.keys]}
@@ -175,6 +185,8 @@ class Attention(Case):
         towers = self._towers(draw)
         if draw == EQUAL_WEIGHTS:
             output = attention_draws.equal_weights_references(self, inputs)
+        elif draw == EQUAL_VALUES:
+            output = attention_draws.equal_values_references(self, inputs)
         elif towers:
             output = towers.references(inputs[2])
         else:

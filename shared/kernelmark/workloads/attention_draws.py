@@ -1,4 +1,4 @@
-"""Two draws whose answers are known exactly, for every row and in linear time.
+"""Three draws whose answers are known exactly, for every row and in linear time.
 
 With random inputs, one key among thousands has less weight than a 16-bit rounding, the logits are too small to overflow
 anything, and the oracle can afford only a sample of a long sequence's rows.
@@ -28,6 +28,7 @@ Integers = NDArray[np.intp]
 
 EQUAL_WEIGHTS = ExposingDraw("equal logits")
 TOWERING_LOGITS = ExposingDraw("large logits", extreme=True)
+EQUAL_VALUES = ExposingDraw("large, equal values", extreme=True)
 
 AXES = ("sequence", "head", "query", "column")
 _STEP = 16  # of the telescoping values, so that their mean over many keys is still a normal float16
@@ -86,6 +87,26 @@ def equal_weights_references(case: Attention, inputs: Sequence[Tensor]) -> list[
     return output.references(expect, limit=limit, typical_norm=_STEP * sqrt(case.value_dim))
 
 
+def equal_values(rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    """The same vector for every key. Nothing cancels, so a narrow sum overflows and any weight that is lost shows."""
+    keys, width = shape
+    return np.tile(rng.uniform(128, 256, width) * rng.choice([-1, 1], width), (keys, 1)).astype(np.float32)
+
+
+def equal_values_references(case: Attention, inputs: Sequence[Tensor]) -> list[Reference]:
+    """Whatever the weights are, they add up to 1. So each row that sees a key is that vector."""
+    v = inputs[2]
+
+    def expect(b: int, head: int) -> Floats:
+        start, stop = _spans(case, case.lengths[b])
+        return (stop > start)[:, None] * v.matrix(b, head // case.group)[0]
+
+    # A float32 sum of terms of one sign may round them all the same way.
+    least = min(case.kv_len * ROUNDOFF["float32"], 0.01)
+    output = Matrices(shape=case.output_shape, axes=AXES, seed=v.seed)
+    return output.references(expect, limit=lambda limit: max(limit, least))
+
+
 class Targets(NamedTuple):
     """For each query of one head."""
 
@@ -109,8 +130,8 @@ class Towers:
 
     @staticmethod
     def usual_height(case: Attention) -> float:
-        """Enough to overflow exp in float64, unless an unscaled product would then overflow float16."""
-        return min(max(2e4 * case.scale, 350.0), 1024.0)
+        """Enough to overflow exp in float64. In float16 the logits fit, but a product that isn't yet scaled doesn't."""
+        return min(max(8e4 * case.scale, 2.0**10), 2.0**14) if case.dtype == "float16" else 2.0**10
 
     @staticmethod
     def fit(case: Attention, height: float) -> bool:

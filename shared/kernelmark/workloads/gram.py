@@ -81,7 +81,7 @@ class Gram(matrix.MatrixCase):
 
         output = Matrices(shape=self.output_shape, axes=self.axes, seed=tensor.seed, view=view)
         # A 16-bit product is rounded once, without bias. A float32 one may be declared as tf32, which truncates.
-        share = 2 / 3 if self.dtype == "float32" else 1 / 4
+        share = 2 / 3 if self.dtype == "float32" else 1 / 3
         fields: dict[str, Any] = {
             "bias_limit": lambda limit: share * limit,
             "typical_norm": self._scale(tensor.draw) ** 2 * typical_entry * sqrt(self.rows),
@@ -91,7 +91,8 @@ class Gram(matrix.MatrixCase):
         return output.projected(project, **fields)
 
     def limit(self, precision: str) -> float:
-        return error_limit(precision, roundings=1.5, terms=self.cols)
+        # A kernel that declares a coarser precision rounds the inputs as well as the output.
+        return error_limit(precision, roundings=1 if precision == self.dtype else 1.5, terms=self.cols)
 
     def flops(self) -> int:
         """One triangle, since the product is symmetric."""
