@@ -43,8 +43,9 @@ def along(axis: int, shape: tuple[int, ...]) -> Indices:
 
 def axis_names(given: Sequence[str | None], rank: int) -> list[str]:
     """A distinct name for each axis, whether or not the workload gives any."""
-    usual = ["index"] if rank == 1 else [*(f"dim{axis}" for axis in range(rank - 2)), "row", "column"]
-    names = [name or otherwise for name, otherwise in zip(given, usual, strict=True)] if len(given) == rank else usual
+    if len(given) != rank:
+        return ["index"] if rank == 1 else [*(f"dim{axis}" for axis in range(rank - 2)), "row", "column"]
+    names = [name or f"dim{axis}" for axis, name in enumerate(given)]
     return [f"{name} (axis {axis})" if names.count(name) > 1 else name for axis, name in enumerate(names)]
 
 

@@ -28,7 +28,7 @@ def error_map(name: str, marks: Marks, around: Box) -> ErrorMap | None:
     others = tuple(axis for axis, size in enumerate(cell.shape) if size == 1)
     wrong = np.bincount(cell.ravel(), marks.wrong.sum(axis=others).ravel(), height * width)
     checked = np.bincount(cell.ravel(), minlength=height * width) * (marks.wrong.size // cell.size)
-    shares = [_share(*counts) for counts in zip(wrong, checked, strict=True)]
+    shares = [_share(float(count), int(total)) for count, total in zip(wrong, checked, strict=True)]
     cells = [shares[start : start + width] for start in range(0, len(shares), width)]
     return ErrorMap(array=name, down=down_scale, across=across_scale, cells=cells)
 
@@ -42,4 +42,4 @@ def _scale(axis: Axis, most: int) -> tuple[MapAxis, Indices]:
 def _share(wrong: float, checked: int) -> float | None:
     if not checked:
         return None
-    return max(round(float(wrong / checked), 2), _LEAST_SHARE) if wrong else 0.0
+    return max(round(wrong / checked, 2), _LEAST_SHARE) if wrong else 0.0

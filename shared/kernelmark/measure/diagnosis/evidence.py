@@ -132,7 +132,7 @@ def _axes(reference: Reference, shape: tuple[int, ...]) -> list[Axis]:
 def marks_in_output(views: Sequence[Evidence], wrong: Mask) -> Marks:
     """For what needs no oracle, and so can be marked in the whole output, whatever part of it is in view."""
     first, last = views[0].reference.axes, views[-1].reference.axes
-    given = (*first[:-1], last[-2] if last != first else None) if None in first else first
+    given = (*first[:-1], last[-2] if last != first else "column") if None in first else first
     names = axis_names(given, wrong.ndim)
     axes = [Axis(name, wrong.shape[axis], along(axis, wrong.shape)) for axis, name in enumerate(names)]
     return Marks(axes=axes, wrong=wrong)

@@ -170,7 +170,7 @@ def _worst(view: Evidence, views: Sequence[Evidence]) -> str:
     elif view.reference.derived:
         observed, expected = observed / scales[index], expected / scales[index]
     subject = f"The worst, at {place}," if (place := view.named(index)) else "It"
-    return f"{subject} {verb} {number(observed)}, where {number(expected)} was expected."
+    return f"{subject} {verb} {_beside(observed, expected)}."
 
 
 def _worst_in_projection(view: Evidence, views: Sequence[Evidence], index: Index) -> str:
@@ -181,6 +181,8 @@ def _worst_in_projection(view: Evidence, views: Sequence[Evidence], index: Index
     observed, expected = view.reference.unproject(view.output, index[:-1])
     worst = int(np.nan_to_num(np.abs(observed - expected), nan=np.inf).argmax())
     across = next((other.axes[-1].name for other in views if other is not view), "column")
-    return (
-        f"{line}. There, {across} {worst} is {number(observed[worst])}, where {number(expected[worst])} was expected."
-    )
+    return f"{line}. There, {across} {worst} is {_beside(observed[worst], expected[worst])}."
+
+
+def _beside(observed: float, expected: float) -> str:
+    return f"{number(observed)}, where {number(expected)} was expected"

@@ -104,7 +104,16 @@ def dense_boxes(marks: Marks) -> list[Box]:
             return []
         boxes.append(box)
         left = left & ~box.inside
-    return [] if left.any() else boxes
+    if left.any():
+        return []
+    return [*boxes[:1], *(_widened(marks, box) for box in boxes[1:])]
+
+
+def _widened(marks: Marks, box: Box) -> Box:
+    """A box that crosses an earlier one has lost the values that they share. This gives them back."""
+    wider = [enclosing(marks, marks.wrong & np.isin(span.axis.indices, span.indices)) for span in box.narrowed]
+    dense = [one for one in wider if share_wrong(marks, one.inside) >= DENSE]
+    return max([box, *dense], key=lambda one: int(np.count_nonzero(one.inside)))
 
 
 def _largest_dense_box(marks: Marks, left: Mask) -> Box | None:

@@ -142,7 +142,7 @@ def _known_factors(factor: float, doubt: float, sizes: Mapping[str, int]) -> str
     """The factor in terms of the case's sizes, where it is known closely enough to tell them apart."""
     if doubt > abs(factor - 1) / 10 or abs(factor) in (0, inf):
         return ""
-    candidates = {}
+    candidates: dict[str, float] = {}
     for name, size in sizes.items():
         if size < _FEWEST:
             continue
