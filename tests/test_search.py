@@ -48,6 +48,7 @@ def test_the_trials_depend_on_the_seed_and_not_on_the_unit():
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text("ab", max_size=2)
 values = scalars | st.lists(scalars, max_size=3) | st.dictionaries(st.sampled_from("xy"), scalars)
+sweeps = st.lists(st.tuples(st.dictionaries(st.sampled_from("abd"), values), st.none() | st.floats()), max_size=4)
 
 
 @settings(derandomize=True, deadline=None, max_examples=50, database=None)
@@ -56,15 +57,16 @@ values = scalars | st.lists(scalars, max_size=3) | st.dictionaries(st.sampled_fr
     st.lists(st.none() | st.floats(), min_size=1, max_size=8),
     st.integers(1, 4),
     st.integers(0, 99),
+    st.lists(sweeps, max_size=2),
 )
-def test_any_candidates_and_times_keep_the_contract(candidates, times, spare, seed):
+def test_any_candidates_and_times_keep_the_contract(candidates, times, spare, seed, related):
     distinct = [candidate for index, candidate in enumerate(candidates) if candidate not in candidates[:index]]
     budget = max(1, len(distinct) + 2 - spare)
 
     def measure(candidate):
         return times[distinct.index(candidate) % len(times)]
 
-    best, seen = trials(candidates * 2, measure, budget=budget, seed=seed)
+    best, seen = trials(candidates * 2, measure, budget=budget, seed=seed, related=related)
     assert len(seen) == len({distinct.index(candidate) for candidate in seen}) == min(budget, len(distinct))
     succeeded = [
         candidate for candidate in seen if measure(candidate) is not None and math.isfinite(measure(candidate))
@@ -86,7 +88,7 @@ def test_learns_from_the_items_of_lists():
 
 def test_a_space_and_a_budget_beyond_what_one_fit_sees(monkeypatch):
     monkeypatch.setattr("kernelmark.tune.search.POOL", 100)
-    monkeypatch.setattr("kernelmark.tune.search.MEMORY", 30)
+    monkeypatch.setattr("kernelmark.tune.surrogate.MEMORY", 30)
     best, seen = trials(TILES, tile_time, budget=120)
     assert best == FASTEST
     assert len({str(tile) for tile in seen}) == 120
@@ -165,3 +167,75 @@ def test_a_bad_index_is_named(index):
 def test_trying_everything_needs_no_scipy():
     script = "import kernelmark, sys; kernelmark.search([{'a': a} for a in range(99)], lambda c: c['a'])"
     subprocess.run([sys.executable, "-c", f"{script}; assert 'scipy' not in sys.modules"], check=True)
+
+
+def sweep_of(measure, budget=60, candidates=TILES):
+    return [(tile, measure(tile)) for tile in trials(candidates, measure, budget=budget)[1]]
+
+
+def on_another_device(tile):
+    """Its best has four stages, not three."""
+    return tile_time(tile | {"stages": tile["stages"] - 1})
+
+
+def backwards(tile):
+    return 1 / (tile_time(tile) or 100)
+
+
+@pytest.fixture(scope="module")
+def alike():
+    return sweep_of(on_another_device)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_related_sweep_finds_the_best_in_12_trials(alike, seed):
+    best, seen = trials(TILES, tile_time, budget=12, seed=seed, related=[alike])
+    assert seen[0] == FASTEST | {"stages": 4}
+    assert best == FASTEST != search(TILES, tile_time, budget=12, seed=seed)
+
+
+def test_a_sweep_that_shares_no_candidate_still_helps():
+    others = [tile for tile in TILES if tile["stages"] != 3]
+    ours = [tile for tile in TILES if tile["stages"] == 3]
+    best, seen = trials(ours, tile_time, budget=6, related=[sweep_of(tile_time, candidates=others)])
+    assert best == FASTEST
+    assert all(tile in ours for tile in seen)
+
+
+def test_misleading_sweeps_lose_their_say():
+    assert search(TILES, tile_time, budget=80, related=[sweep_of(backwards, 40)] * 2) == FASTEST
+
+
+def test_related_sweeps_in_a_space_beyond_what_one_fit_sees(alike, monkeypatch):
+    monkeypatch.setattr("kernelmark.tune.search.POOL", 100)
+    assert search(TILES, tile_time, budget=15, related=[alike]) == FASTEST
+
+
+@pytest.mark.parametrize(
+    ("related", "message"),
+    [
+        (3, "not int"),
+        ([3], "3 as a sweep"),
+        ([(TILES[0], 1.0)], "as a pair"),
+        ([[(TILES[0], "1")]], "must be a number"),
+    ],
+)
+def test_bad_related_sweeps_are_named(related, message):
+    with pytest.raises(TypeError, match=message):
+        search(TILES[:5], tile_time, related=related)
+
+
+def trials_until_settled(measure, related=()):
+    state, count = Search(TILES, related=related), 0
+    while not state.settled:
+        (index,) = state.ask()
+        state.tell(index, measure(TILES[index]))
+        count += 1
+    return count, TILES[state.best]
+
+
+def test_it_settles_soon_only_where_the_space_is_flat_or_related_sweeps_were_right():
+    assert trials_until_settled(lambda tile: 1 + tile["rows"] / 1e5)[0] == 26
+    assert trials_until_settled(tile_time, [sweep_of(tile_time)]) == (26, FASTEST)
+    count, best = trials_until_settled(tile_time)
+    assert (count > 100, best) == (True, FASTEST)

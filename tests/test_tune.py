@@ -1,12 +1,19 @@
 """`tune`, on kernels whose times are set by their configuration."""
 
+import json
 import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
+import kernelmark
+from kernelmark.results.parquet import write_rows
 from kernelmark.results.read import read_results
+from kernelmark.results.tuned import Winners
+from kernelmark.tune import memory
+from kernelmark.workloads import Gram
 
 MINEFIELD = """
     KINDS = ["default", "slow", "crashes", "wrong", "remembers", "illegal", "declines", "best"]
@@ -46,6 +53,8 @@ def test_the_winner_is_verified_saved_and_used(cli, kernels):
     assert ("winner" in finals["best"]["flags"], finals["best"]["verdict"]) == (True, "faster")
     assert "default" in finals["default"]["flags"]
 
+    (saved,) = Path("reports/tuned").iterdir()
+    assert json.loads(saved.read_text()).get("runners_up") is None  # `remembers` was fast, but failed the final
     assert "mine(kind=best)" in (table := cli("run", *arguments).stdout)
     assert "saved winner" in table
     assert cli("run", *arguments, "--set", "cols=9", "--format", "json").rows[0]["config"] == {"kind": "default"}
@@ -95,3 +104,69 @@ def test_a_killed_search_resumes_within_its_budget(cli, kernels):
     trials = [row for row in cli(*arguments, "--resume", "--format", "json").rows if row["stage"] == "trial"]
     assert len({str(row["config"]) for row in trials}) == len(trials) == 12
     assert [row["samples_ns"] for row in trials[: len(kept)]] == [row["samples_ns"] for row in kept]
+
+
+VALLEY = """
+    @kernelmark.kernel("gram", space={"a": range(60)})
+    def mine(case, a):
+        return lambda x: time.sleep(0.0003 * abs(a - 40)) or x @ x.T
+"""
+
+
+def test_a_search_starts_from_the_cases_before_and_from_stored_trials(kernels, monkeypatch):
+    request = kernelmark.Request(set={"rows": [8, 9], "cols": [8]}, load=[kernels(VALLEY)])
+    tuning = kernelmark.tune(request, budget=4)
+    first, second = ([r for r in tuning.rows if (r.stage, r.params["rows"]) == ("trial", rows)] for rows in (8, 9))
+    fastest = min(first[1:], key=lambda row: row.median_ns)
+    assert second[1].config == fastest.config  # after the default
+    assert len(tuning.winners) == 2
+
+    runs = Path("reports/runs")
+    write_rows(
+        runs / "3000-other-device.parquet",
+        [replace(row, device="other", config={"a": -1 - n}) for n, row in enumerate(first)],
+    )
+    write_rows(runs / "3000-other-kernel.parquet", [replace(row, kernel="other") for row in first])
+    write_rows(runs / "3000-plain-run.parquet", [replace(row, stage="run") for row in first])
+    (runs / "3000-broken.parquet").write_text("not Parquet")
+    (runs / memory.INDEX).write_text("not JSON")
+
+    def related():
+        return memory.Memory(runs, "numpy", "mine", fastest.device).related(Gram(rows=10, cols=8), [])
+
+    assert related()[:2] == [[(row.config, row.median_ns) for row in sweep] for sweep in (second, first)]
+    assert [sweep[0][0] for sweep in related()[2:]] == [{"a": -1}]
+    opened, read = [], memory._trials
+    monkeypatch.setattr(memory, "_trials", lambda path, columns: opened.append(path.name) or read(path, columns))
+    related()
+    assert not {"3000-other-kernel.parquet", "3000-plain-run.parquet"} & {*opened}
+
+
+def test_without_a_budget_it_stops_once_the_search_has_settled(kernels, monkeypatch):
+    monkeypatch.setattr("kernelmark.tune.search.Search.settled", property(lambda search: len(search._tried) >= 2))
+    request = kernelmark.Request(set={"rows": [8]}, load=[kernels(GRID)])
+    monkeypatch.setattr("kernelmark.tune.sweep.Sweep.decide", lambda sweep: [])
+    assert [len(kernelmark.tune(request, budget).rows) for budget in (None, 3)] == [2, 3]
+
+
+PICKY = """
+    @kernelmark.kernel(
+        "gram",
+        space={"block": lambda case: [1] if case.rows == 18 else [1, 2, 16]},
+        illegal=lambda case, block: block == 16 and case.rows == 19,
+    )
+    def mine(case, block):
+        return lambda x: x @ x.T + (block == 16 and case.rows == 17)
+"""
+
+
+def test_a_run_borrows_a_nearby_winner_where_it_works(cli, kernels):
+    arguments = ["run", "--set", "cols=8", "--load", kernels(PICKY), "--kernel", "mine", "--format"]
+    device = cli(*arguments, "json", "--set", "rows=16").rows[0]["device"]
+    Winners().save("numpy", device, "mine", Gram(rows=16, cols=8), {"block": 16}, runners_up=[{"block": 2}])
+    Winners().save("numpy", device, "mine", Gram(rows=41, cols=8), {"block": 16}, code={"mine.py": "since changed"})
+    rows = cli(*arguments, "json", "--set", "rows=15,17,18,19,40").rows
+    assert [row["config"]["block"] for row in rows] == [16, 1, 1, 2, 1]
+    assert [row["params"]["rows"] for row in rows if "borrowed" in row["flags"]] == [15, 19]
+    assert rows[0]["message"] == "block=16 was tuned for rows=16,cols=8,dtype=float32"
+    assert rows[1]["message"].startswith(f"the default ran. {rows[0]['message']}, but is wrong here")

@@ -109,6 +109,14 @@ class Kernel:
                 config[name] = next(iter(values))
         return {name: config[name] for name in self.options if name in config}
 
+    def offers(self, name: str, case: Any, backend: Backend, config: Config) -> bool:
+        """Whether a configuration's value suits a case, by an axis of the space. A tuple equals its list."""
+        axis = self.space[name]
+        if not callable(axis):  # it is the same for every shape, so it rules out none
+            return True
+        values = _call_hook(axis, case, backend, config)
+        return any((list(value) if isinstance(value, tuple) else value) == config[name] for value in values)
+
     def ask(self, hook: Callable[..., Any] | None, case: Any, backend: Backend, config: Config) -> str | None:
         """The reason that a hook gives for a configuration, if any."""
         if hook is None:

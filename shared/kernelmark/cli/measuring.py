@@ -1,5 +1,6 @@
 """The commands that run kernels."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
@@ -30,9 +31,10 @@ def run(request: Request, style: FormatOption = Format.table, stats: StatsOption
 @takes_request
 def tune(
     request: Request,
-    budget: Annotated[int | None, Option(metavar="TRIALS", help="For each case. Default: 150.")] = None,
+    budget: Annotated[int | None, Option(metavar="TRIALS", help="For each case. Default: while they pay.")] = None,
     exhaustive: Annotated[bool, Option("--exhaustive", help="Try every legal configuration.")] = False,
     time_limit: Annotated[float | None, Option(metavar="S", help="Then stop searching, and hold the final.")] = None,
+    export: Annotated[Path | None, Option(metavar="FILE.py", help="Write a file that picks for any shape.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only count and list the configurations.")] = False,
     style: FormatOption = Format.table,
     stats: StatsOption = False,
@@ -44,16 +46,15 @@ def tune(
     from kernelmark.results.summary import printed
     from kernelmark.tune import space, tuner
 
-    if exhaustive and budget is not None:
-        raise UsageError("give either --budget or --exhaustive")
+    if dry_run and export:
+        raise UsageError("--dry-run times nothing, so it has nothing to --export")
     if dry_run:
         spaces = space.dry_run(request)
         show(style, space_sections(spaces), space_records(spaces))
         return
     with terminal() as listener:
-        rows = tuner.tune(
-            request, None if exhaustive else tuner.BUDGET if budget is None else budget, time_limit, listener
-        )
-    show(style, tune_sections(rows, stats), map(printed, rows))
+        tuning = tuner.tune(request, budget, time_limit, listener, exhaustive=exhaustive, export=export)
+    rows = tuning.rows
+    show(style, tune_sections(tuning, stats), map(printed, rows))
     won = {(row.workload, row.case) for row in rows if "winner" in row.flags}
     raise Exit(any((row.workload, row.case) not in won for row in rows))

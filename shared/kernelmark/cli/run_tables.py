@@ -86,7 +86,7 @@ def _workload_section(rows: Sequence[Row], stats: bool) -> Table:
             several = sum(other.kernel == row.kernel for other in same_case) > 1
             name = (
                 text.kernel_label(row.kernel, row.config)
-                if several or {"tuned", "pinned"} & {*row.flags}
+                if several or {"tuned", "borrowed", "pinned"} & {*row.flags}
                 else row.kernel
             )
             case = own[row.case] if row is same_case[0] and len(own) > 1 else ""

@@ -3,13 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import inf
+from statistics import geometric_mean
 from typing import Any
 
 from kernelmark.cli.run_tables import environment, grouped, legend, messages, result_cells
 from kernelmark.results import text
 from kernelmark.results.row import Row
 from kernelmark.results.table import Table
+from kernelmark.tune.export import Selection
+from kernelmark.tune.selection import TOLERANCE
 from kernelmark.tune.space import Space
+from kernelmark.tune.tuner import Tuning
 from kernelmark.workloads.parameters import spell
 
 _TRIALS_SHOWN = 20
@@ -37,10 +41,46 @@ def _sweep_sections(rows: Sequence[Row], stats: bool) -> Iterator[Table]:
     yield Table(title, [_line(row, stats) for row in finals], messages(finals, lambda r: text.assignments(r.config)))
 
 
-def tune_sections(rows: Sequence[Row], stats: bool) -> Iterator[Table]:
+def _selection_section(selection: Selection) -> Table:
+    """For each case, the exported configuration that serves it and what that costs, beside the best single one."""
+    _, names = text.factored([case.name for case in selection.cases])
+    needed = [choice for choice in selection.choices if not choice.spare]
+    lines = []
+    for place, case in enumerate(selection.cases):
+        choice = min(needed, key=lambda choice: choice.slowdowns[place] or inf)
+        lines.append(
+            {
+                "case": names[case.name],
+                "configuration": text.assignments(choice.config),
+                "time over the best": text.ratio(choice.slowdowns[place]),
+                "with the best single": text.ratio(selection.best_single_slowdowns[place]),
+            }
+        )
+
+    timed = list(filter(None, selection.best_single_slowdowns))
+    single = (
+        f"Best single configuration: {text.assignments(selection.best_single)}. It takes "
+        f"{text.ratio(geometric_mean(timed))} the best time as a geometric mean, and {text.ratio(max(timed))} at worst"
+    )
+    if len(timed) < len(lines):
+        single += f", on the {len(timed)} of {len(lines)} shapes where it was timed"
+    spares = [
+        f"Spare, for shapes on which those are illegal: {text.assignments(choice.config)}"
+        for choice in selection.choices
+        if choice.spare
+    ]
+    count = "1 configuration keeps" if len(needed) == 1 else f"{len(needed)} configurations keep"
+    title = f"Exported: {count} every shape within {TOLERANCE - 1:.0%} of its best"
+    return Table(title, lines, [f"{single}.", *spares])
+
+
+def tune_sections(tuning: Tuning, stats: bool) -> Iterator[Table]:
+    rows = tuning.rows
     yield Table(environment(rows[0]))
     for same_case in grouped(rows, lambda row: (row.workload, row.case)):
         yield from _sweep_sections(same_case, stats)
+    if tuning.selection:
+        yield _selection_section(tuning.selection)
     yield from legend(rows)
 
 

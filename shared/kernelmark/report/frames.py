@@ -17,7 +17,7 @@ SUBJECT = (*PLATFORM, *CASE, "kernel", "parity")
 FILTERS = ("workload", "device", "dtype")
 
 TIMED = pl.col("status") == "ok"
-TUNING = pl.col("stage").is_in(["trial", "final"])
+TUNING = pl.col("stage").is_in(["trial", "final", "survey"])
 
 
 def flagged(flag: str) -> pl.Expr:

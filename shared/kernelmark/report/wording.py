@@ -72,7 +72,7 @@ def device_cell(row: Record) -> Cell:
 
 
 def kernel_cell(row: Record) -> Cell:
-    settings = options(row["config"]) if "tuned" in row["flags"] or "winner" in row["flags"] else ""
+    settings = options(row["config"]) if {"tuned", "borrowed", "winner"} & {*row["flags"]} else ""
     return Cell(row["name"], joined([row["backend"], threads(row), *row["flags"], spaced(settings)]), "code")
 
 

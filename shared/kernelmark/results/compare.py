@@ -105,7 +105,7 @@ def _latest(rows: Iterable[Row]) -> dict[Any, list[Row]]:
     """For each kernel and case, the rows of its latest run under each set of conditions."""
     groups: dict[Any, dict[Any, list[Row]]] = {}
     for row in sorted(rows, key=lambda row: row.started):
-        if row.stage != "trial" and (row.stage != "final" or "winner" in row.flags):
+        if row.stage not in ("trial", "survey") and (row.stage != "final" or "winner" in row.flags):
             subject, conditions, _ = _key(row)
             same = groups.setdefault(subject, {}).setdefault(conditions, [])
             if same and same[0].run_id != row.run_id:

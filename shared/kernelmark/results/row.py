@@ -18,6 +18,7 @@ FLAGS = {
     "alone": "timed apart from the other kernels, so not compared with them",
     "tuned": "the configuration is a saved winner",
     "stale-winner": "the default ran, because the kernel has changed since its winner was saved",
+    "borrowed": "the configuration was tuned for a nearby shape, and not for this one",
     "pinned": "the configuration was set with --config",
     "bounded": "the kernel assumes bounded values, and was not checked on extreme ones",
     "known-fault": "a documented fault, expected to be wrong",
@@ -40,7 +41,7 @@ class Row:
     run_id: str
     started: datetime  # of the run, in UTC
     label: str | None = None
-    stage: str = "run"  # run; before or after, from `ab`; trial or final, from `tune`
+    stage: str = "run"  # run; before or after, from `ab`; trial, final or survey, from `tune`
     suite: str | None = None
     workload: str
     case: str

@@ -141,6 +141,12 @@ class Commands(Protocol):
     def configure(self, case: CaseKey, kernel: str, chosen: list[Config]) -> list[Configured]:
         """Complete each partial configuration."""
 
+    def offers(self, case: CaseKey, kernel: str, config: Config) -> bool:
+        """Say whether the axes that a kernel computes for this case have a configuration's values."""
+
+    def legality(self, cases: list[CaseKey], kernel: str, config: Config, pinned: list[str]) -> str:
+        """Say where a configuration is legal, as a Python expression over `shape`, found by tracing these cases."""
+
     def close(self) -> None:
         """Hand the device back. Once the supervisor hangs up, the worker then exits as any Python program does."""
 

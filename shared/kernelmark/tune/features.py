@@ -56,6 +56,9 @@ class Features:
         self._codes = np.array(columns).reshape(len(columns), len(candidates))
         self.weights = np.array([feature.weight for feature in self._features])
 
+    def __len__(self) -> int:
+        return int(self._codes.shape[1])
+
     def originals(self) -> Indices:
         """For each candidate, the index of the first one that equals it."""
         keys = np.zeros(self._codes.shape[1], np.int64)

@@ -19,6 +19,17 @@ BLAS = ThreadpoolController()
 OFFSET = 1.0  # the variance of the unknown mean
 NOISE, LEAST_NOISE = 0.02, 1e-3  # as shares of the signal's variance; the floor keeps float32 predictions stable
 TYPICAL_WEIGHT = 4.0  # the prior weights' sum, so that more parameters don't make all candidates look unrelated
+TRUST, DOUBT = 0.5, 0.5  # before any trial, the mean and the variance of the related sweeps' total multiple
+MEMORY = 300  # the most trials that one fit learns from
+
+
+def worth_learning(times: Floats) -> Indices:
+    """Places in `times`, the fastest first. Of too many: the fastest, and the rest evenly by rank."""
+    ranked = np.argsort(times, kind="stable")
+    if len(ranked) <= MEMORY:
+        return ranked
+    rest = np.linspace(MEMORY // 2, len(ranked) - 1, MEMORY // 2).round().astype(np.intp)
+    return np.concatenate([ranked[: MEMORY // 2], ranked[rest]])
 
 
 def prior(weights: Floats) -> Floats:
@@ -51,19 +62,31 @@ def fit(points: Floats, groups: Indices, times: Floats, expected: Floats, start:
 
 
 class Surrogate:
-    """Predictions for a pool of points. The first `known` have been tried, and `room` more can be."""
+    """Predictions for a pool of points. The first `known` have been tried, and `room` more can be.
 
-    def __init__(self, points: Floats, groups: Indices, settings: Floats, known: int, room: int) -> None:
+    `opinions` has a column of predicted scores for each related sweep. The model adds a multiple of each column to
+    its own surface, and the trials decide those multiples, so a sweep that misleads loses its say.
+    """
+
+    def __init__(
+        self, points: Floats, groups: Indices, settings: Floats, known: int, room: int, opinions: Floats | None = None
+    ) -> None:
         self.tried = list(range(known))
         self._points = (points - points[0]) * np.exp(settings[groups] / 2).astype(np.float32)
         self._norms = np.einsum("ij,ij->i", self._points, self._points)
         self._noise = math.exp(settings[-1]) + LEAST_NOISE
-        exact = self._points[:known].astype(np.float64)
-        whiten = _whitener(_covariance(_reach(exact, exact)), self._noise)
+
+        opinions = np.empty((len(points), 0), np.float32) if opinions is None else opinions
+        sweeps = max(opinions.shape[1], 1)
+        self._expected = opinions.sum(1) * (TRUST / sweeps)
+        self._trends = opinions * math.sqrt(DOUBT / sweeps)
+
+        whiten = _whitener(self._among(self.tried, self.tried), self._noise)
         self._whiten = np.pad(whiten, (0, room))  # the inverse of the tried points' Cholesky factor
         self._basis = np.empty((known + room, len(points)), np.float32)  # their whitened covariance with the pool
         self._basis[:known] = whiten.astype(np.float32) @ self._with_pool(self.tried)
-        self._variance = 1 + OFFSET - np.einsum("ij,ij->j", self._basis[:known], self._basis[:known])
+        explained = np.einsum("ij,ij->j", self._basis[:known], self._basis[:known])
+        self._variance = 1 + OFFSET + (self._trends**2).sum(1) - explained
 
     @property
     def full(self) -> bool:
@@ -72,31 +95,50 @@ class Surrogate:
     def add(self, point: int) -> None:
         """Count a point as tried. Its time is not needed yet."""
         count = len(self.tried)
-        exact = self._points[[*self.tried, point]].astype(np.float64)
+        covariance = self._among([point], [*self.tried, point])[0]
         whiten = self._whiten[:count, :count]
-        row = whiten @ _covariance(_reach(exact[-1:], exact[:-1]))[0]
-        pivot = math.sqrt(max(1 + OFFSET - row @ row, 0) + self._noise)
+        row = whiten @ covariance[:-1]
+        pivot = math.sqrt(max(covariance[-1] - row @ row, 0) + self._noise)
         self._whiten[count, : count + 1] = np.append(-row @ whiten, 1) / pivot
         self._basis[count] = (self._with_pool([point])[0] - row.astype(np.float32) @ self._basis[:count]) / pivot
         self._variance -= self._basis[count] ** 2
         self.tried.append(point)
 
-    def promise(self, times: Floats) -> Floats:
-        """Each point's expected improvement, given the tried points' times: inf if failed, NaN if still running."""
+    def predict(self, times: Floats) -> tuple[Floats, Floats, float]:
+        """Each point's expected score and its deviation, and the best score so far.
+
+        `times` are the tried points': inf if failed, NaN if still running.
+        """
         count, running = len(times), np.isnan(times)
         whiten = self._whiten[:count, :count]
-        scores = np.zeros(count)
-        scores[~running] = _scores(times[~running])
+        expected = self._expected - self._expected[self.tried].mean()  # the scores, too, have a mean of 0
+        surprises = np.zeros(count)
+        surprises[~running] = _scores(times[~running]) - expected[self.tried][~running]
         if running.any():  # take them to end as predicted, which spreads a batch out
-            scores[running] = np.linalg.lstsq(whiten[:, running], -whiten @ scores)[0]
-        white = whiten @ scores
-        mean = white.astype(np.float32) @ self._basis[:count]
-        deviation = np.sqrt(np.maximum(self._variance, 1e-6) * float(white @ white / (~running).sum()))
-        gain = np.maximum((float(scores.min()) - mean) / deviation, -10)
+            surprises[running] = np.linalg.lstsq(whiten[:, running], -whiten @ surprises)[0]
+        white = whiten @ surprises
+        mean = expected + white.astype(np.float32) @ self._basis[:count]
+        signal = max(float(white @ white / (~running).sum()), 1e-6)
+        deviation = np.sqrt(np.maximum(self._variance, 1e-6) * signal)
+        return mean, deviation, float((surprises + expected[self.tried]).min())
+
+    def promise(self, times: Floats) -> Floats:
+        """Each point's expected improvement on the best score so far."""
+        mean, deviation, best = self.predict(times)
+        gain = np.maximum((best - mean) / deviation, -10)
         return deviation * (gain * ndtr(gain) + np.exp(-(gain**2) / 2) / math.sqrt(2 * math.pi))
 
+    def _among(self, rows: list[int], columns: list[int]) -> Floats:
+        """The covariance of a few points with a few, in float64 since it will be factored."""
+        points, trends = self._points, self._trends
+        reach = _reach(points[rows].astype(np.float64), points[columns].astype(np.float64))
+        return _covariance(reach) + trends[rows].astype(np.float64) @ trends[columns].T
+
     def _with_pool(self, rows: list[int]) -> Floats:
-        return _covariance(_reach(self._points[rows], self._points, self._norms))
+        covariance = _covariance(_reach(self._points[rows], self._points, self._norms))
+        if self._trends.size:
+            covariance += self._trends[rows] @ self._trends.T
+        return covariance
 
 
 def _scores(times: Floats) -> Floats:

@@ -8,6 +8,7 @@ from math import inf
 from time import monotonic
 
 from kernelmark.errors import UsageError
+from kernelmark.registry import Config
 from kernelmark.results.row import Row
 from kernelmark.results.store import Journal
 from kernelmark.results.text import kernel_label
@@ -18,21 +19,41 @@ from kernelmark.run.plan.kernels import chosen_kernels
 from kernelmark.run.plan.run_plan import RunPlan
 from kernelmark.run.record.listener import Listener
 from kernelmark.run.record.rows import Stamp
-from kernelmark.tune.search import Search
+from kernelmark.tune.memory import Memory
+from kernelmark.tune.search import SHORT_PATIENCE, Search
 from kernelmark.tune.space import Space
-from kernelmark.tune.trials import final, trial
+from kernelmark.tune.trials import final, key_of, trial
 
 FINALISTS = 4
+RUNNERS_UP = 12
+MOST_TRIALS = 150  # without a budget
 
 
-def _key(row: Row) -> str:
-    return Candidate(row.kernel, row.config).key
+@dataclass(frozen=True)
+class Effort:
+    """How long to search each case. With neither, the search stops once more trials are unlikely to pay."""
+
+    budget: int | None = None
+    exhaustive: bool = False
+
+    def __post_init__(self) -> None:
+        if self.exhaustive and self.budget is not None:
+            raise UsageError("give either --budget or --exhaustive")
+        if self.budget is not None and not (type(self.budget) is int and self.budget > 0):
+            raise UsageError(f"--budget must be a whole number above 0, not {self.budget!r}")
+
+    @property
+    def stops_early(self) -> bool:
+        return self.budget is None and not self.exhaustive
+
+    def most_trials(self, legal: int) -> int:
+        return legal if self.exhaustive else min(self.budget or MOST_TRIALS, legal)
 
 
 def pick_winner(rows: Sequence[Row], default: Candidate) -> Row | None:
     """Among a final's rows, the default wins unless another configuration is clearly faster."""
     right = [row for row in rows if row.status == "ok" and "alone" not in row.flags]
-    default_row = next((row for row in right if _key(row) == default.key), None)
+    default_row = next((row for row in right if key_of(row) == default.key), None)
     contenders = [row for row in right if row.verdict == "faster"] if default_row else right
     return max(contenders, key=lambda row: row.speedup or 1, default=default_row)
 
@@ -45,17 +66,19 @@ class Sweep:
     journal: Journal
     stamp: Stamp
     listener: Listener
+    memory: Memory
 
     def __post_init__(self) -> None:
         stored = [row for row in self.journal.rows if (row.workload, row.case) == self.space.task.key]
-        self.trials = {_key(row): row for row in stored}
+        self.trials = {key_of(row): row for row in stored}
 
-    def explore(self, budget: int | None, deadline: float) -> None:
-        """Try the default, then what the search proposes; or everything, without a budget."""
+    def explore(self, effort: Effort, deadline: float) -> None:
+        """Try the default, and then what the search proposes, or else everything."""
         legal, default, task = self.space.legal, self.space.default, self.space.task
-        total = min(budget or len(legal), len(legal))
+        total = effort.most_trials(len(legal))
         numbers = {candidate.key: number for number, candidate in enumerate(legal)}
-        search = Search([candidate.config for candidate in legal], total, 0) if total < len(legal) else None
+        may_leave_some = total < len(legal) or (effort.stops_early and total > SHORT_PATIENCE)
+        search = self._search(total) if may_leave_some else None
         untried = (candidate for candidate in legal if candidate.key not in self.trials)
         done, best_ns = 0, inf
 
@@ -63,17 +86,20 @@ class Sweep:
             nonlocal done, best_ns
             if row.status == "checked":
                 raise UsageError(f"{row.kernel} is only checked on this device, never timed, so it can't be tuned here")
-            self.trials[_key(row)] = row
+            self.trials[key_of(row)] = row
             best_ns = min(best_ns, row.median_ns or inf)
-            if _key(row) in numbers:  # the default may lie outside the space
+            if key_of(row) in numbers:  # the default may lie outside the space
                 done += 1
                 if search:
-                    search.tell(numbers[_key(row)], row.median_ns)
+                    search.tell(numbers[key_of(row)], row.median_ns)
 
         def batches() -> Iterator[list[Candidate]]:
             if not default.refusal and default.key not in self.trials:
                 yield [default]
             while done < total and not self._is_past(deadline):
+                if search and effort.stops_early and search.settled:
+                    self.listener.note(f"{task.case.name}: stopped after {done} trials; more are unlikely to pay.")
+                    return
                 count = min(self.pool.width, total - done)
                 batch = [legal[number] for number in search.ask(count)] if search else list(islice(untried, count))
                 if not batch:  # the search counts 1, 1.0 and True as one value
@@ -88,6 +114,13 @@ class Sweep:
                 learn(row)
                 self.journal.add([row])
 
+    def _search(self, budget: int) -> Search:
+        device = self.plan.info.device
+        related = self.memory.related(self.space.task.case, self.journal.rows) if device.leader else []
+        if device.hosts > 1:  # only the leader has the stored rows, and all must try the same configurations
+            related = agree(self.pool, related)
+        return Search([candidate.config for candidate in self.space.legal], budget, related=related)
+
     def _is_past(self, deadline: float) -> bool:
         late = monotonic() > deadline
         return agree(self.pool, late) if self.plan.info.device.hosts > 1 else late
@@ -99,12 +132,20 @@ class Sweep:
         flagged = []
         for row in rows:
             flags = list(row.flags)
-            if _key(row) == self.space.default.key:
+            if key_of(row) == self.space.default.key:
                 flags.append("default")
             if row is winner:
                 flags.append("winner")
             flagged.append(replace(row, flags=flags))
         return flagged
+
+    def runners_up(self, finals: Sequence[Row]) -> list[Config]:
+        """The fastest trials that clearly beat the default's, but for the winner and any that failed the final."""
+        default = self.trials.get(self.space.default.key)
+        limit = 0.9 * ((default and default.median_ns) or inf)
+        left_out = {key_of(row) for row in finals if "winner" in row.flags or row.status != "ok"}
+        faster = [row for key, row in self.trials.items() if (row.median_ns or inf) < limit and key not in left_out]
+        return [row.config for row in sorted(faster, key=lambda row: row.median_ns or inf)[:RUNNERS_UP]]
 
     def _hold_finals(self) -> list[Row]:
         """The incumbents meet the best trials. If all of those fail the second check, the next best get their turn."""
@@ -119,7 +160,7 @@ class Sweep:
         while True:
             challengers, waiting = waiting[:FINALISTS], waiting[FINALISTS:]
             hold = partial(final, candidates=[*incumbents, *challengers], task=self.space.task, stamp=self.stamp)
-            rows |= {_key(row): row for row in run_once(self.pool, hold)}
+            rows |= {key_of(row): row for row in run_once(self.pool, hold)}
             one_passed = any(rows[challenger.key].status == "ok" for challenger in challengers)
             if one_passed or not waiting:
                 return list(rows.values())

@@ -20,6 +20,10 @@ _SAMPLING_S = 0.05
 _FEWEST_SAMPLES, _MOST_SAMPLES = 5, 50
 
 
+def key_of(row: Row) -> str:
+    return Candidate(row.kernel, row.config).key
+
+
 def _sample_briefly(best_ns: float, timers: Sequence[Timer], rng: Random) -> list[dict[int, Series]]:
     """Enough to rank one configuration. The final gives the times to quote."""
     (timer,) = timers

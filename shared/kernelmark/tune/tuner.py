@@ -1,12 +1,14 @@
 """`kernelmark tune`: search a kernel's legal configurations, then verify a winner against the default."""
 
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
+from pathlib import Path
 from time import monotonic
 
 from kernelmark.errors import UsageError
+from kernelmark.registry import Config
 from kernelmark.results.row import Row
 from kernelmark.results.store import Journal
 from kernelmark.results.text import kernel_label
@@ -22,11 +24,27 @@ from kernelmark.run.record.journal import recording
 from kernelmark.run.record.listener import Listener
 from kernelmark.run.request import Request
 from kernelmark.run.used_code import MADE, Code
+from kernelmark.tune.export import Selection, require_writable, write
+from kernelmark.tune.memory import Memory
 from kernelmark.tune.space import Space, plan_tuning, space_of
-from kernelmark.tune.sweep import Sweep
+from kernelmark.tune.survey import Survey
+from kernelmark.tune.sweep import MOST_TRIALS, Effort, Sweep
 from kernelmark.tune.trials import final
 
-BUDGET = 150
+
+@dataclass(frozen=True)
+class Tuning:
+    rows: list[Row]  # every trial and finalist
+    selection: Selection | None = None  # what was exported
+
+    @property
+    def winners(self) -> list[Row]:
+        return [row for row in self.rows if "winner" in row.flags]
+
+    @property
+    def best_single(self) -> Config | None:
+        """Known only after an export, which times each case's winner on the other cases."""
+        return self.selection.best_single if self.selection else None
 
 
 def _space(plan: RunPlan, pool: Pool, task: Task) -> Space:
@@ -55,16 +73,26 @@ def _code(plan: RunPlan, journal: Journal, task: Task) -> Code | None:
 
 
 def tune(
-    request: Request, budget: int | None = BUDGET, time_limit: float | None = None, listener: Listener | None = None
-) -> list[Row]:
-    """Every trial and finalist as a row. Each case's winner has the flag `winner`, and is saved for later runs.
+    request: Request,
+    budget: int | None = None,
+    time_limit: float | None = None,
+    listener: Listener | None = None,
+    *,
+    exhaustive: bool = False,
+    export: Path | str | None = None,
+) -> Tuning:
+    """Find each case's winner, and save it for later runs. The options are those of `kernelmark tune`.
 
-    `budget` is the trials for each case, or None to try all. The search stops at `time_limit` seconds.
+    Raises `UsageError` for a request that can't run.
     """
+    if not isinstance(request, Request):
+        raise TypeError(f"tune takes a kernelmark.Request, not {type(request).__name__}")
     listener = listener or Listener()
-    for name, value in (("budget", budget), ("time-limit", time_limit)):
-        if value is not None and not value > 0:
-            raise UsageError(f"--{name} must be above 0, not {value}")
+    effort = Effort(budget, exhaustive)
+    if time_limit is not None and not time_limit > 0:
+        raise UsageError(f"--time-limit must be above 0, not {time_limit}")
+    if export is not None:
+        require_writable(Path(export))
     deadline = monotonic() + (time_limit or inf)
     winners = Winners()
 
@@ -75,8 +103,13 @@ def tune(
             raise UsageError(f"kernels are only checked on {device.name}; --device cpu times and tunes them there")
         pool.keep_to(device.name)
         run_once(pool, _require_sound_timer)
+        workloads = sorted({task.case.workload for task in plan.tasks})
+        if export is not None and len(workloads) > 1:
+            raise UsageError(f"--export takes one workload; name one of {', '.join(workloads)}")
+        memory = Memory(Path(request.out), request.backend, plan.request.kernels[0], device.name)
 
-        with recording(plan, listener, ["tune", budget, device.name], partial(agree, pool), [pool]) as (journal, stamp):
+        command = ["tune", None if exhaustive else budget or MOST_TRIALS, device.name]
+        with recording(plan, listener, command, partial(agree, pool), [pool]) as (journal, stamp):
             decided = {(row.workload, row.case) for row in journal.rows if row.stage == "final"}
             waiting = [task for task in plan.tasks if task.key not in decided]
             for place, task in enumerate(waiting):
@@ -85,15 +118,24 @@ def tune(
                     journal.add(run_once(pool, partial(final, candidates=[space.default], task=task, stamp=stamp)))
                     continue
 
-                sweep = Sweep(plan, pool, space, journal, stamp, listener)
+                sweep = Sweep(plan, pool, space, journal, stamp, listener, memory)
                 share_s = (deadline - monotonic()) / (len(waiting) - place)
-                sweep.explore(budget, monotonic() + share_s)
+                sweep.explore(effort, monotonic() + share_s)
                 rows = sweep.decide()
                 for row in rows:
                     if "winner" in row.flags and device.leader:
-                        path = winners.save(
-                            row.backend, row.device, row.kernel, task.case, row.config, _code(plan, journal, task)
-                        )
+                        code, others = _code(plan, journal, task), sweep.runners_up(rows)
+                        path = winners.save(row.backend, row.device, row.kernel, task.case, row.config, code, others)
                         listener.note(f"Saved {kernel_label(row.kernel, row.config)} for later runs: {path}")
                 journal.add(rows)
-    return journal.rows
+
+            selection = None
+            if export is not None and Tuning(journal.rows).winners:
+                selection = Survey(pool, plan.tasks, journal, stamp, listener).select()
+
+    if export is not None and selection is None:
+        listener.note(f"No configuration passed, so {export} was not written.")
+    elif export is not None and selection and device.leader:
+        write(selection, Path(export))
+        listener.note(f"Exported: {export}")
+    return Tuning(journal.rows, selection)

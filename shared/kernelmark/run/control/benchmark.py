@@ -4,6 +4,7 @@ from contextlib import closing
 from functools import partial
 
 from kernelmark.results.row import Row
+from kernelmark.run.control.candidates import instead_of_borrowed
 from kernelmark.run.control.pool import agree
 from kernelmark.run.control.sequence import CHECK_ONLY, Procedure
 from kernelmark.run.control.starting import open_pool, plan_run
@@ -11,6 +12,7 @@ from kernelmark.run.control.supervisor import Supervisor
 from kernelmark.run.plan.cases import Task
 from kernelmark.run.record.journal import recording
 from kernelmark.run.record.listener import Listener
+from kernelmark.run.record.outcome import Outcome
 from kernelmark.run.record.rows import Stamp
 from kernelmark.run.record.speedups import against_first
 from kernelmark.run.request import Request
@@ -18,17 +20,21 @@ from kernelmark.run.request import Request
 
 def run_case(supervisor: Supervisor, task: Task, stamp: Stamp) -> list[Row]:
     worker = supervisor.worker
-    candidates = supervisor.candidates(task.case)
+    candidates = supervisor.candidates(task.case, borrow=task.timed)
     procedure, processes = CHECK_ONLY, 1
     if task.timed and worker.fetch_info().device.timed and worker.timer_is_sound():
         procedure, processes = Procedure(), worker.request.processes
         worker.measure_peaks()
 
-    by_process = []
-    for _ in range(processes):
+    by_process: list[list[Outcome]] = []
+    while len(by_process) < processes:
         if processes > 1:
             worker.close_if_used()
         by_process.append(supervisor.measure(task.case, candidates, procedure))
+        for slot, (candidate, outcome) in enumerate(zip(candidates, by_process[-1], strict=True)):
+            if candidate.origin == "borrowed" and outcome.fault:
+                candidates[slot] = instead_of_borrowed(worker, task.case, candidate, outcome.fault)
+                by_process = []  # all start again, so that their rounds stay paired
 
     rows = [
         supervisor.row(stamp, task, candidate, [outcomes[slot] for outcomes in by_process])

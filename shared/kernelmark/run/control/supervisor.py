@@ -23,8 +23,8 @@ class Supervisor:
         self.winners = Winners() if winners is None else winners
         self._blame = Blame(worker)
 
-    def candidates(self, case: Case) -> list[Candidate]:
-        return candidates_for(self.worker, self.winners, case, self._keeps_stale_winners)
+    def candidates(self, case: Case, borrow: bool = False) -> list[Candidate]:
+        return candidates_for(self.worker, self.winners, case, self._keeps_stale_winners, borrow)
 
     def measure(self, case: Case, candidates: Sequence[Candidate], procedure: Procedure) -> list[Outcome]:
         if procedure.sampler and not self.worker.timer_is_sound():

@@ -31,6 +31,7 @@ from kernelmark.run.protocol import (
 from kernelmark.run.used_code import Code
 from kernelmark.run.worker import checking, timing
 from kernelmark.run.worker.active_case import ActiveCase
+from kernelmark.run.worker.legality.rules import rule_for
 from kernelmark.run.worker.user_code import UserCode
 from kernelmark.workloads import Case, workloads_of
 
@@ -148,6 +149,16 @@ class Server:
                 known_fault = None if illegal else found.ask(found.known_fault, made, self.backend, config)
                 results.append(Configured(config, illegal, known_fault))
         return results
+
+    def offers(self, case: CaseKey, kernel: str, config: Config) -> bool:
+        made, found = self._make(case), self.kernels[case.workload, kernel]
+        with self.marker.running(USER_FILE):
+            return all(found.offers(name, made, self.backend, config) for name in found.space)
+
+    def legality(self, cases: list[CaseKey], kernel: str, config: Config, pinned: list[str]) -> str:
+        made = [self._make(case) for case in cases]
+        with self.marker.running(USER_FILE):
+            return rule_for(self.kernels[cases[0].workload, kernel], self.backend, config, pinned, made)
 
     def begin(self, case: CaseKey) -> None:
         made = self._make(case)
