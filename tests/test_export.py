@@ -20,7 +20,7 @@ from kernelmark.errors import UsageError
 from kernelmark.registry import Kernel
 from kernelmark.run.worker.legality.rules import compiled, rule_for
 from kernelmark.tune import export, selection
-from kernelmark.tune.legality import probes
+from kernelmark.tune.legality import odd_case, probes
 from kernelmark.workloads import Gram
 from kernelmark.workloads.shapes import shape_of
 
@@ -143,6 +143,16 @@ def test_the_file_takes_any_names_and_needs_only_python():
     for wrong in ({}, {odd: 1, "other": 1}, {odd: 1.5}):
         with pytest.raises(TypeError):
             pick(**wrong)
+
+
+def test_the_odd_case_is_one_on_which_the_baseline_passes(monkeypatch):
+    baseline = SimpleNamespace(name="plain", baseline=True, workload="gram")
+    supervisor = SimpleNamespace(
+        worker=SimpleNamespace(fetch_info=lambda: SimpleNamespace(kernels=[baseline])),
+        measure=lambda case, *_: [SimpleNamespace(fault=case.rows % 2)],
+    )
+    monkeypatch.setattr("kernelmark.tune.legality.configure", lambda *_: [baseline])
+    assert odd_case(supervisor, MEASURED[::-1]) == Gram(rows=128, cols=65)
 
 
 # Each configuration sleeps for as long as its block is from the rows. 16 declines odd rows, and doesn't declare it.

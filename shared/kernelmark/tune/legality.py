@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from math import prod
 from random import Random
 
 from kernelmark.errors import UsageError
 from kernelmark.results.row import Row
 from kernelmark.results.text import kernel_label
+from kernelmark.run.control.candidates import configure
 from kernelmark.run.control.pool import Pool, run_once
 from kernelmark.run.control.sequence import CHECK_ONLY
 from kernelmark.run.control.supervisor import Supervisor
@@ -44,12 +46,26 @@ def probes(cases: Sequence[Case]) -> list[Case]:
     return Random(0).sample(list(found.values()), min(len(found), _MOST_PROBES))
 
 
-def odd_case(cases: Sequence[Case]) -> Case | None:
-    """A small case whose sizes are one off a measured case's, which no tile is likely to divide."""
-    smallest = min(cases, key=lambda case: case.footprint())
+def _fault(supervisor: Supervisor, case: Case, candidate: Candidate) -> Fault | None:
+    (outcome,) = supervisor.measure(case, [candidate], CHECK_ONLY)
+    return outcome.fault
+
+
+def odd_case(supervisor: Supervisor, cases: Sequence[Case]) -> Case | None:
+    """A small case with sizes that are one off a measured case's, so that no tile is likely to divide them.
+
+    The baseline must pass on it. Otherwise the operation itself may have no meaning at those sizes.
+    """
+    smallest = min(cases, key=lambda case: prod(max(case.params[name], 1) for name in _sizes(case)))
     sizes = _sizes(smallest)
     varied = [name for name in sizes if any(case.params.get(name) != smallest.params[name] for case in cases)]
-    return next(_resized(smallest, varied or sizes, lambda size: size + 1), None)
+    worker = supervisor.worker
+    baselines = [k.name for k in worker.fetch_info().kernels if k.baseline and k.workload == smallest.workload]
+    for case in _resized(smallest, varied or sizes, lambda size: size + 1):
+        controls = configure(worker, case, baselines[0], [{}]) if baselines else []
+        if not any(_fault(supervisor, case, control) for control in controls):
+            return case
+    return None
 
 
 def _ask(supervisor: Supervisor, candidate: Candidate, cases: Sequence[Case]) -> str:
@@ -67,7 +83,7 @@ class Legality:
         self._pool = pool
         self._cases = [*cases, *probes(cases)]
         self._measured = {case.name: case for case in cases}
-        self._odd = odd_case(cases)
+        self._odd = run_once(pool, partial(odd_case, cases=cases))
         self._declared: dict[str, str] = {}
         self.shapes = [shape_of(case.params) for case in self._cases]  # the measured ones, and the probes
         self.notes: list[str] = []
@@ -104,5 +120,5 @@ class Legality:
         case = self._odd
         if case is None or not allowed(shape_of(case.params)):
             return None
-        (outcome,) = run_once(self._pool, lambda supervisor: supervisor.measure(case, [candidate], CHECK_ONLY))
-        return f"{outcome.fault.status} on {case.name}: {outcome.fault.message}" if outcome.fault else None
+        fault = run_once(self._pool, partial(_fault, case=case, candidate=candidate))
+        return f"{fault.status} on {case.name}: {fault.message}" if fault else None
