@@ -322,18 +322,6 @@ def test_tuned_decoding_reads_long_runs_in_place(problems):
 sizes = st.integers(1, 70)
 
 
-@given(sizes, sizes, st.none() | st.integers(1, 3), st.integers(1, 6), st.sampled_from([8, 32, 128]))
-def test_tuned_newton_schulz(problems, rows, cols, batch, steps, panel):
-    case = NewtonSchulz(rows=rows, cols=cols, batch=batch, steps=steps)
-    assert problems(case, lambda case: kernels.tuned_newton_schulz(case, panel)) == [None]
-
-
-@given(sizes, sizes, st.sampled_from([1, 3]), st.sampled_from([1e-4, 0.5, 1.0]), st.sampled_from([1, 8, 64]))
-def test_tuned_decay_attention(problems, time, latent, value_heads, decay, chunk):
-    case = DecayAttention(time=time, latent=latent, embd=5, batch=2, heads=3, value_heads=value_heads, decay=decay)
-    assert problems(case, lambda case: kernels.tuned_decay_attention(case, chunk)) == [None]
-
-
 @given(
     st.fixed_dictionaries(
         {

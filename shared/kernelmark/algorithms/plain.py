@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kernelmark.algorithms.newton_schulz import Terms
 from kernelmark.backend import Array
 from kernelmark.workloads import Attention, Case, DecayAttention, Gram, NewtonSchulz
 from kernelmark.workloads.newton_schulz import EPSILON, A, B, C
@@ -20,6 +21,12 @@ def _add_product(term: Array, a: Array, b: Array, *, beta: float, alpha: float =
     return beta * term + (product if alpha == 1 else alpha * product)
 
 
+def _accumulate(total: Array, terms: Terms) -> Array:
+    for weight, matrix in terms:
+        total = total + weight * matrix
+    return total
+
+
 @dataclass(frozen=True, kw_only=True)
 class Framework:
     """The few operations that frameworks spell differently."""
@@ -30,6 +37,8 @@ class Framework:
     softmax: Function  # over the last axis
     norm: Function  # Frobenius, of the last two axes, which are kept
     add_product: Function = _add_product  # beta · term + alpha · a b, for a framework that has it as one operation
+    accumulate: Function = _accumulate  # total + Σ weight · matrix, which may overwrite the total
+    float32: Any = "float32"  # as `cast` spells it
 
 
 def gram(case: Gram, framework: Framework) -> Function:

@@ -6,7 +6,6 @@ Nothing here writes to an array, so a framework that traces functions, as JAX do
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,33 +20,34 @@ class Schedule:
     steps: int
     tall: bool  # a tall matrix is transposed, so that R is the smaller of its two Gram matrices
     pairs: bool  # whether the device's products are `PairedProducts`, which take two steps at once
+    spare_bits: bool = False  # whether they are in float32
 
     @classmethod
-    def choose(cls, rows: int, cols: int, steps: int, *, pairs: bool, name: str | None = None) -> Schedule:
+    def choose(
+        cls, rows: int, cols: int, steps: int, *, pairs: bool, name: str | None = None, spare_bits: bool = False
+    ) -> Schedule:
         """The Gram iteration is never dearer, but rounds more. It is the default where it saves enough to matter."""
         oblong = 2 * max(rows, cols) >= 3 * min(rows, cols)
         near_square = "paired" if pairs else "single"
-        return cls(name or ("gram" if oblong else near_square), steps, rows > cols, pairs)
+        return cls(name or ("gram" if oblong else near_square), steps, rows > cols, pairs, spare_bits)
 
     def groups(self) -> list[int]:
         """The steps between restarts from X. Without restarts, rounding makes R indefinite and it blows up."""
         first, later = {"single": (1, 1), "paired": (2, 2), "gram": (2, 3)}[self.name]
         rest = [min(later, self.steps - done) for done in range(first, self.steps, later)]
+        if self.spare_bits and rest[:1] == [3]:
+            # R is smallest at first, and so is its rounding. In float32 this order has a third of the error.
+            return [3, first, *rest[1:]]
         return [min(first, self.steps), *rest]
 
     def orient(self, matrix: Array) -> Array:
         """Turn the input so that it is wide, or turn the result back."""
         return matrix.mT if self.tall else matrix
 
-    def run(self, g: Array, normalise: Callable[[Array], Array], products: Products) -> Array:
-        """The whole iteration, of at least one step."""
-        factor, x = self.all_but_last_product(normalise(self.orient(g)), products)
-        return self.orient(factor.apply(x, products))
-
     def all_but_last_product(self, x: Array, products: Products) -> tuple[Factor, Array]:
         """From a wide, normalised x: the last group's factor, and the x to apply it to.
 
-        This is for a device that writes the last product straight into its caller's array.
+        The last product is left to the device, which may write it straight into its caller's array.
         """
         *earlier, last = self.groups()
         for steps in earlier:

@@ -9,7 +9,7 @@ OFF_TPU = {"JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1"}
 ECOSYSTEM = Ecosystem(
     name="jax-tpu",
     backend="kernelmark_tpu.device:Jax",
-    kernels=("kernelmark_tpu.xla", "kernelmark_tpu.splash"),
+    kernels=("kernelmark_tpu.xla", "kernelmark_tpu.tuned", "kernelmark_tpu.splash"),
     suites=("splash",),
     environment={"ENABLE_RUNTIME_UPTIME_TELEMETRY": "0"} | ({} if has_tpu() else OFF_TPU),
     # A TPU stays busy for a moment after its last process has gone. These are libtpu's words, and the kernel's.

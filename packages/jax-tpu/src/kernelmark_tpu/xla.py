@@ -1,5 +1,6 @@
 """`xla`: each workload's formula under `jax.jit`, which is the baseline."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -33,21 +34,25 @@ FRAMEWORK = plain.Framework(
 )
 
 
-def xla(case: Case, backend: Jax, precision: str = "default") -> Plan:
-    backend.require(plain.scratch_bytes(case, case.item_size))
-    formula = plain.FORMULAS[case.workload]
+def jitted(build: Callable[[plain.Framework], plain.Function], backend: Jax, precision: str) -> Plan:
+    """The function that `build` makes from a framework, as one program."""
     # A mask that the function closed over would become part of the program's text, so constants go in as arguments.
     found: list[NDArray[Any]] = []
-    formula(case, replace(FRAMEWORK, constant=found.append))
+    build(replace(FRAMEWORK, constant=found.append))
     constants = [jax.device_put(values, fitted(backend.mesh, values.shape, [])) for values in found]
 
     @jax.jit
     def run(constants: list[Array], *inputs: Array) -> Array:
         given = iter(constants)
         with jax.default_matmul_precision(precision):
-            return formula(case, replace(FRAMEWORK, constant=lambda _: next(given)))(*inputs)
+            return build(replace(FRAMEWORK, constant=lambda _: next(given)))(*inputs)
 
     return Plan(partial(run, constants), precision=arithmetic(backend, precision))
+
+
+def xla(case: Case, backend: Jax, precision: str = "default") -> Plan:
+    backend.require(plain.scratch_bytes(case, case.item_size))
+    return jitted(partial(plain.FORMULAS[case.workload], case), backend, precision)
 
 
 for workload in plain.FORMULAS:

@@ -5,7 +5,7 @@ from kernelmark.backend import Ecosystem
 ECOSYSTEM = Ecosystem(
     name="ort",
     backend="kernelmark_ort.backend:open_backend",
-    kernels=tuple(f"kernelmark_ort.{name}" for name in ("plain", "standard", "contrib", "block_gather")),
+    kernels=tuple(f"kernelmark_ort.{name}" for name in ("plain", "standard", "contrib", "block_gather", "tuned")),
     suites=("sparse-parity", "sparse-prompt", "sparse-token"),
     environment={
         "ORT_DISABLE_TELEMETRY": "1",

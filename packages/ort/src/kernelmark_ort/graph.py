@@ -106,6 +106,11 @@ class Value:
 
     __rmul__ = __mul__
 
+    def __gt__(self, other: Value) -> Value:
+        out = self.graph.value(np.broadcast_shapes(self.shape, other.shape), "bool")
+        self.graph.node("Greater", [self, other], [out])
+        return out
+
     def __matmul__(self, other: Value) -> Value:
         lead = np.broadcast_shapes(self.shape[:-2], other.shape[:-2])
         return self.apply("MatMul", other, shape=(*lead, self.shape[-2], other.shape[-1]))
@@ -167,6 +172,13 @@ def where(condition: NDArray[np.bool_], x: Value, otherwise: Value | float) -> V
     out = graph.value(np.broadcast_shapes(condition.shape, x.shape, y.shape), x.dtype)
     graph.node("Where", [graph.constant(condition), x, y], [out])
     return out
+
+
+def add_product(term: Value, a: Value, b: Value, *, beta: float, alpha: float = 1.0) -> Value:
+    """beta · term + alpha · a b. `Gemm` takes no batch, and on CUDA would round both scales to the operands' dtype."""
+    if len(term.shape) == 2 and term.dtype == "float32":
+        return a.apply("Gemm", b, term, shape=term.shape, alpha=float(alpha), beta=float(beta))
+    return beta * term + (a @ b if alpha == 1 else alpha * (a @ b))
 
 
 def softmax(x: Value) -> Value:

@@ -8,7 +8,12 @@ from kernelmark_ort.binding import trace
 from kernelmark_ort.device import Ort
 
 FRAMEWORK = plain.Framework(
-    xp=graph, constant=lambda array: array, cast=graph.Value.astype, softmax=graph.softmax, norm=graph.norm
+    xp=graph,
+    constant=lambda array: array,
+    cast=graph.Value.astype,
+    softmax=graph.softmax,
+    norm=graph.norm,
+    add_product=graph.add_product,
 )
 
 

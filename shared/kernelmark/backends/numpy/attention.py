@@ -48,7 +48,8 @@ def _keys(case: Attention, heads: range, queries: range, length: int) -> Keys | 
 
 def _tiles(case: Attention, tile: int) -> Iterator[tuple[tuple[slice, ...], Keys | None]]:
     """Each tile's index into (batch, key head, head within its group, query), with its keys."""
-    sparse, rows = case.mask == "block-sparse", min(tile, case.q_len)
+    sparse = case.mask == "block-sparse" and case.kv_len > case.local_blocks * case.block_size  # or it has no stripes
+    rows = min(tile, case.q_len)
     # Heads that share keys go together, unless their stripes differ and each has queries enough of its own.
     members = 1 if sparse and rows > 8 else max(1, min(case.group, 2 * tile // rows))
     room = max(1, _LOGITS_AT_ONCE // (members * rows * case.kv_len))
@@ -67,8 +68,13 @@ def _tiles(case: Attention, tile: int) -> Iterator[tuple[tuple[slice, ...], Keys
         yield index, keys(heads, range(start, min(start + tile, case.q_len)), case.lengths[b])
 
 
+def _part(x: Array, part: slice | Array) -> Array:
+    """`take` is the quicker gather, but it first copies the whole of an array that isn't contiguous."""
+    return x.take(part, 2) if x.flags.c_contiguous and not isinstance(part, slice) else x[:, :, part]
+
+
 def _attend(q: Array, k: Array, v: Array, keys: Keys, out: Array) -> None:
-    ks, vs = ([x[:, :, p] if isinstance(p, slice) else x.take(p, 2) for p in keys.parts] for x in (k, v))
+    ks, vs = ([_part(x, part) for part in keys.parts] for x in (k, v))
     queries = q.reshape(*q.shape[:2], -1, q.shape[-1])
     flat = queries @ ks[0].mT if len(ks) == 1 else np.concatenate([queries @ part.mT for part in ks], -1)
     logits = flat.reshape(*q.shape[:-1], -1)
@@ -82,7 +88,33 @@ def _attend(q: Array, k: Array, v: Array, keys: Keys, out: Array) -> None:
     np.divide(mixed.reshape(out.shape), total[..., None], out=out)
 
 
+def _tiles_pay(case: Attention, tile: int) -> bool:
+    """Whether tiles save more than the calls that they add. The costs are rough nanoseconds on one core."""
+    widths = case.head_dim + case.value_dim
+    each_logit, each_key = 2.3 + 0.013 * widths, 0.13 * widths
+    each_tiled_logit = each_logit - 0.3  # it stays in the cache, and is never divided
+    plain_ns = case.batch * case.kv_len * (case.heads * case.q_len * each_logit + case.kv_heads * each_key)
+    queries = np.broadcast_to(0, (case.batch, case.kv_heads, case.group, case.q_len))
+    tiled_ns = 0.0
+    for index, keys in _tiles(case, tile):
+        sequences, kv_heads, members, rows = queries[index].shape
+        tiled_ns += 10_000
+        for part in keys.parts if keys else []:
+            count, reads = (part.stop - part.start, 1) if isinstance(part, slice) else (len(part), 2)
+            tiled_ns += 4_000 + sequences * kv_heads * count * (members * rows * each_tiled_logit + reads * each_key)
+    return tiled_ns < plain_ns
+
+
+def default_tile(case: Attention) -> int:
+    """0 stands for the plain form."""
+    tile = 256 if case.mask == "full" else 128
+    long = case.q_len >= 256 and case.kv_len >= 1024
+    return tile if long or _tiles_pay(case, tile) else 0
+
+
 def attention(case: Attention, framework: plain.Framework, tile: int) -> plain.Function:
+    if tile == 0:
+        return plain.attention(case, framework)
     rotate, tiles = plain.rotary(case, framework), list(_tiles(case, tile))
     grouped = (case.batch, case.kv_heads, case.group, case.q_len, -1)
 

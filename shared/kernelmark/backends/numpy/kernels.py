@@ -1,16 +1,16 @@
 """The `plain` and `tuned` kernels. All use NumPy's BLAS alone: SciPy's beside it would slow both."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from kernelmark.algorithms import plain
+from kernelmark.algorithms import plain, tuned
+from kernelmark.algorithms.newton_schulz import Terms
 from kernelmark.algorithms.plain import Function
 from kernelmark.backend import Array, Backend
-from kernelmark.backends.numpy.attention import attention
-from kernelmark.backends.numpy.decay_attention import decay_attention, recurrence_pays
-from kernelmark.backends.numpy.device import numpy_dtype
-from kernelmark.backends.numpy.newton_schulz import newton_schulz
-from kernelmark.backends.numpy.panels import Panels, default_panel
-from kernelmark.registry import kernel
+from kernelmark.backends.numpy import gram
+from kernelmark.backends.numpy.attention import attention, default_tile
+from kernelmark.registry import Plan, kernel
 from kernelmark.workloads import Attention, Case, DecayAttention, Gram, NewtonSchulz
 
 
@@ -32,10 +32,7 @@ FRAMEWORK = plain.Framework(
 
 def in_float32(case: Case, function: Function) -> Function:
     """BLAS has no 16-bit products, so widen the inputs and round the result."""
-    if case.dtype == "float32":
-        return function
-    dtype = numpy_dtype(case.dtype)
-    return lambda *inputs: function(*(x.astype(np.float32) for x in inputs)).astype(dtype)
+    return tuned.widened(function, case, FRAMEWORK)
 
 
 def formula(case: Case, backend: Backend) -> Function:
@@ -47,40 +44,51 @@ for workload in plain.FORMULAS:
     kernel(workload, name="plain", baseline=True)(formula)
 
 
-_PANELS = {"panel": [64, 128, 192, 256, 384, 512]}
+def _accumulate(total: Array, terms: Terms) -> Array:
+    for weight, matrix in terms:
+        total += weight * matrix
+    return total
 
 
-@kernel("gram", name="tuned", space=_PANELS, default=lambda case: {"panel": default_panel(case.rows)})
-def tuned_gram(case: Gram, panel: int) -> Function:
-    products = Panels(panel)
-    return in_float32(case, lambda x: products.symmetric(x, x))
+def _add_product(term: Array, a: Array, b: Array, *, beta: float, alpha: float = 1.0) -> Array:
+    total = a @ b
+    if alpha != 1:
+        total *= alpha
+    return _accumulate(total, [(beta, term)])
+
+
+_IN_PLACE = replace(FRAMEWORK, add_product=_add_product, accumulate=_accumulate)
+_CPU = tuned.Target()
 
 
 @kernel(
-    "newton-schulz",
+    "gram",
     name="tuned",
-    space=_PANELS,
-    default=lambda case: {"panel": default_panel(min(case.rows, case.cols))},
+    space={"panel": [64, 128, 192, 256, 384, 512]},
+    default=lambda case: {"panel": gram.default_panel(case)},
 )
-def tuned_newton_schulz(case: NewtonSchulz, panel: int) -> Function:
-    return in_float32(case, newton_schulz(case, panel))
+def tuned_gram(case: Gram, panel: int) -> Function:
+    return in_float32(case, gram.gram(case, panel))
+
+
+@kernel("newton-schulz", **tuned.options("newton-schulz", lambda case, backend: _CPU))
+def tuned_newton_schulz(case: NewtonSchulz, panel: int, schedule: str = "auto") -> Plan:
+    schedule = tuned.choose_schedule(case, _CPU, panel, schedule)
+    function = tuned.newton_schulz(case, _IN_PLACE, _CPU, panel, schedule)
+    return Plan(in_float32(case, function), details={"schedule": schedule})
 
 
 @kernel(
     "attention",
     name="tuned",
     space={"tile": [32, 64, 128, 256, 512]},
-    default=lambda case: {"tile": 256 if case.mask == "full" else 128},
+    default=lambda case: {"tile": default_tile(case)},
 )
 def tuned_attention(case: Attention, tile: int) -> Function:
     return in_float32(case, attention(case, FRAMEWORK, tile))
 
 
-@kernel(
-    "decay-attention",
-    name="tuned",
-    space={"chunk": [32, 64, 128, 256, 512]},
-    default=lambda case: {"chunk": 64 if recurrence_pays(case) else case.time},
-)
-def tuned_decay_attention(case: DecayAttention, chunk: int) -> Function:
-    return in_float32(case, decay_attention(case, chunk))
+@kernel("decay-attention", **tuned.options("decay-attention", lambda case, backend: _CPU))
+def tuned_decay_attention(case: DecayAttention, backend: Backend, chunk: int) -> Function:
+    backend.require(tuned.scratch_bytes(case, 4, chunk))
+    return in_float32(case, tuned.decay_attention(case, FRAMEWORK, chunk))

@@ -24,6 +24,7 @@ def framework(device: Any) -> plain.Framework:
         softmax=lambda logits: logits.softmax(-1),
         norm=lambda x: torch.linalg.vector_norm(x, dim=(-2, -1), keepdim=True),
         add_product=_add_product,
+        float32=torch.float32,
     )
 
 

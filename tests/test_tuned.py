@@ -1,0 +1,93 @@
+"""The fast algorithms, on NumPy. Each package's tests run the same code on its own framework."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kernelmark.algorithms import plain, tuned
+from kernelmark.backend import Settings
+from kernelmark.backends.numpy import attention, gram, kernels
+from kernelmark.backends.numpy.device import NumPy
+from kernelmark.workloads import Attention, DecayAttention, Gram, NewtonSchulz
+from kernelmark.workloads.newton_schulz import exactly
+
+CPU, GPU_IN_16_BITS = tuned.Target(), tuned.Target(accelerator=True, coarse=True)
+BACKEND = NumPy(Settings())
+
+sizes, batches = st.integers(1, 70), st.none() | st.integers(1, 3)
+panels = st.sampled_from([12, 32, 128])
+
+
+@given(sizes, sizes, batches, panels)
+def test_gram(problems, rows, cols, batch, panel):
+    assert problems(Gram(rows=rows, cols=cols, batch=batch), lambda case: kernels.tuned_gram(case, panel)) == [None]
+
+
+@given(sizes, sizes, batches, st.integers(1, 9), panels, st.sampled_from(["single", "paired", "gram"]))
+def test_newton_schulz(problems, rows, cols, batch, steps, panel, schedule):
+    case = NewtonSchulz(rows=rows, cols=cols, batch=batch, steps=steps)
+    assert problems(case, lambda case: kernels.tuned_newton_schulz(case, panel, schedule)) == [None]
+
+
+@given(sizes, sizes, st.sampled_from([1, 3]), st.sampled_from([1e-4, 0.5, 1.0]), st.sampled_from([1, 3, 8, 32]))
+def test_decay_attention(problems, time, latent, value_heads, decay, chunk):
+    case = DecayAttention(time=time, latent=latent, embd=5, batch=2, heads=3, value_heads=value_heads, decay=decay)
+    assert problems(case, lambda case: kernels.tuned_decay_attention(case, BACKEND, chunk)) == [None]
+
+
+@pytest.mark.parametrize("spectrum", ["gaussian", "harmonic", "exponential", "rank-8"])
+@pytest.mark.parametrize(("schedule", "most"), [("single", 1.2), ("paired", 3), ("gram", 3.6)])
+def test_each_schedules_error_in_float32_against_the_plain_forms(spectrum, schedule, most):
+    case = NewtonSchulz(rows=192, cols=768, spectrum=spectrum)
+    g = case.inputs(0)[0].values
+    truth = exactly(g / np.linalg.norm(g.astype(np.float64)), case.steps)
+    ours = kernels.tuned_newton_schulz(case, 64, schedule).call(g)
+    theirs = plain.newton_schulz(case, kernels.FRAMEWORK)(g)
+    assert np.linalg.norm(ours - truth) <= most * np.linalg.norm(theirs - truth)
+
+
+@pytest.mark.parametrize(
+    ("rows", "cols", "target", "schedule"),
+    [
+        (64, 256, CPU, "plain"),
+        (512, 512, CPU, "single"),
+        (2048, 2048, CPU, "paired"),
+        (4096, 1024, CPU, "gram"),
+        (1024, 4096, GPU_IN_16_BITS, "plain"),
+        (8192, 32768, GPU_IN_16_BITS, "single"),
+    ],
+)
+def test_the_default_schedule_is_one_that_pays_and_that_the_dtype_can_bear(rows, cols, target, schedule):
+    case = NewtonSchulz(rows=rows, cols=cols)
+    assert tuned.choose_schedule(case, target, tuned.default_panel(case, target), "auto") == schedule
+
+
+@pytest.mark.parametrize(("time", "latent", "chunk"), [(100, 16, 100), (512, 32768, 512), (4096, 128, 64)])
+def test_chunks_are_the_default_only_where_they_pay(time, latent, chunk):
+    assert tuned.default_chunk(DecayAttention(time=time, latent=latent), CPU) == chunk
+
+
+def test_bad_options_are_named():
+    case = NewtonSchulz(rows=4096, cols=4096)
+    assert "at least 128" in tuned.illegal_panel(case, 64)
+    assert "schedule must be one of" in tuned.illegal_panel(case, 256, "fast")
+    assert "chunk must be a whole number" in tuned.illegal_chunk(0.5)
+
+
+@pytest.mark.parametrize(
+    ("params", "tile"),
+    [
+        ({"q_len": 1, "kv_len": 72, "heads": 32, "head_dim": 128}, 0),
+        ({"q_len": 1, "kv_len": 1100, "heads": 32, "mask": "block-sparse"}, 0),
+        ({"q_len": 1, "kv_len": 4096, "mask": "window"}, 128),
+        ({"q_len": 4096, "kv_len": 4096}, 256),
+    ],
+)
+def test_attention_is_tiled_only_where_that_pays(params, tile):
+    assert attention.default_tile(Attention(**params)) == tile
+
+
+@pytest.mark.parametrize(("rows", "cols", "panel"), [(8, 256, 8), (1000, 250, 1000), (2048, 512, 256)])
+def test_gram_has_panels_only_where_they_pay(rows, cols, panel):
+    assert gram.default_panel(Gram(rows=rows, cols=cols)) == panel
