@@ -31,15 +31,16 @@ class Space:
 
 
 def _only_tunable_kernel(request: Request, kernels: Sequence[KernelInfo]) -> str:
-    """Among the user's own kernels, if any of those has a space."""
+    """Among the user's own kernels, if any of those has a space. A backend's own comes before the shared `tuned`."""
     tunable = [kernel for kernel in kernels if kernel.tunable]
     if request.workloads:
         tunable = [kernel for kernel in tunable if kernel.workload in request.workloads]
     loaded = [kernel for kernel in tunable if kernel.loaded]
     names = sorted({kernel.name for kernel in loaded or tunable})
-    if len(names) != 1:
+    preferred = names if loaded else [name for name in names if name != "tuned"] or names
+    if len(preferred) != 1:
         raise UsageError(f"name the kernel to tune with --kernel; those with a space: {', '.join(names) or 'none'}")
-    return names[0]
+    return preferred[0]
 
 
 def plan_tuning(request: Request, pool: Pool, listener: Listener, dry: bool = False) -> RunPlan:
