@@ -14,7 +14,9 @@ from typer.testing import CliRunner
 from kernelmark import backend, registry
 from kernelmark.cli import app
 from kernelmark.errors import UsageError
+from kernelmark.results.row import Row
 from kernelmark.run.control import doctor, memory, worker_life
+from kernelmark.run.control.benchmark import default_cases_left_out
 from kernelmark.run.control.sequence import Procedure
 from kernelmark.run.control.supervisor import Supervisor
 from kernelmark.run.request import Request
@@ -128,12 +130,16 @@ def test_a_busy_device_is_tried_again_but_not_for_ever(pretend, monkeypatch, fau
 
 @pytest.mark.parametrize(
     ("arguments", "status"),
-    [(["--kernel=odd"], 1), (["--kernel=odd", "--suite=quick"], 0), ([], 0)],
-    ids=["a default case", "a case that was asked for", "another kernel fits"],
+    [(["--kernel=odd"], 1), ([], 0)],
+    ids=["a default case", "another kernel fits"],
 )
 def test_a_default_case_on_which_nothing_fits_fails_the_run(pretend, arguments, status):
     found, rows = pretend("too large", "run", "--case=cols=256", *arguments)
     assert (found, rows[-1]["status"]) == (status, "oom")
+    # A named kernel that is never checked fails the run too, so this rule is also asked by itself.
+    stored = [Row.from_record(row) for row in rows]
+    assert len(default_cases_left_out(Request(), stored)) == status
+    assert default_cases_left_out(Request(suite="quick"), stored) == []
 
 
 def test_on_macos_the_kernel_says_how_much_memory_is_free(monkeypatch):

@@ -64,7 +64,7 @@ def test_each_fault_costs_only_its_own_row(cli, kernels):
 
 def test_a_kernel_that_keeps_allocating_is_stopped(cli, kernels):
     file = kernels(kernel_that("hoards", "[np.ones(2**22) for _ in range(100)]; time.sleep(9)"))
-    rows = cli("run", *SMALL, "--load", file, "--max-memory", 0.4, "--format", "json").rows
+    rows = cli("run", *SMALL, "--load", file, "--max-memory", 0.4, "--format", "json", status=1).rows
     assert [row["status"] for row in rows] == ["ok", "ok", "oom"]
 
 

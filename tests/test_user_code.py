@@ -240,11 +240,12 @@ def test_the_working_directory_does_not_hide_the_packages_that_ab_compares():
     assert [row.status for row in rows] == ["checked", "wrong"]
 
 
-def test_a_kernel_registered_in_the_calling_process_is_refused(monkeypatch):
-    monkeypatch.setattr("kernelmark.run.plan.own_process.KERNELS", known := {})
-    monkeypatch.setattr(registry, "KERNELS", known)
-    kernelmark.kernel("gram", name="here")(lambda case: None)
-    with pytest.raises(UsageError, match=r"here is registered in this process.*load="):
+@pytest.mark.parametrize(("name", "module"), [("mine", "imported"), ("tuned", "__main__")])
+def test_a_kernel_registered_in_the_calling_process_is_refused(name, module, monkeypatch):
+    monkeypatch.setattr(registry, "KERNELS", {})
+    set_up = kernelmark.kernel("gram", name=name)(lambda case: None)
+    set_up.__module__ = module
+    with pytest.raises(UsageError, match=rf"{name} is registered in this process.*load="):
         kernelmark.benchmark(Request(**ONE_CASE))
 
 

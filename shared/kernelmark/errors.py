@@ -1,11 +1,16 @@
-"""The two errors that users meet, and the wording of their messages."""
+"""The errors that users meet, and the wording of their messages."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class UsageError(ValueError):
     """The request can't be carried out as given. The command line prints it and exits with 2."""
+
+
+class OutputError(OSError):
+    """Results can't be stored, as on a full disk. The command line prints it and exits with 3."""
 
 
 class Unsupported(Exception):
@@ -18,6 +23,16 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> UsageError:
     nearest = get_close_matches(str(name).lower(), names, n=1, cutoff=0.6)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names) or '(none)'}"
     return UsageError(f"unknown {kind} {name!r}; {hint}")
+
+
+def is_full_disk(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def cant_write(place: object, error: OSError) -> Exception:
+    """For the first write to a place. Unless the disk is full, the user has named a bad one."""
+    kind = OutputError if is_full_disk(error) else UsageError
+    return kind(f"can't write to {place}: {error.strerror or error}")
 
 
 def beyond_memory(needed: int, available: int, where: str = "memory") -> str:

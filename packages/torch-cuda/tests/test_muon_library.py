@@ -145,10 +145,10 @@ def test_replays_are_right_on_every_stream_and_keep_their_results(normal):
         assert_orthogonalised(result, g)
 
 
-def run(folder, *arguments):
+def run(folder, *arguments, status=0):
     command = [sys.executable, "-m", "kernelmark", "run", *arguments, "--backend", "torch-cuda", "--format", "json"]
     done = subprocess.run([*command, "--out", folder], capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
     return json.loads(done.stdout)
 
 
@@ -161,7 +161,8 @@ def test_conformance(tmp_path, workload):
 
 def test_example_beside_ours_and_the_peers(tmp_path):
     kernels = [f"--kernel={name}" for name in ("tiled", "triton", "flash-muon", "emerging-optimizers")]
-    rows = run(tmp_path, "gram", "--load", EXAMPLE, "--set", "rows=136", "--set", "dtype=float16", *kernels)
+    case = ["--set", "rows=136", "--set", "dtype=float16"]
+    rows = run(tmp_path, "gram", "--load", EXAMPLE, *case, *kernels, status=1)  # a named peer declines the case
     status = {row["kernel"]: row["status"] for row in rows}
     assert status["tiled"] == status["triton"] == ("ok" if torch.cuda.is_available() else "checked")
     assert status["emerging-optimizers"] == "unsupported"

@@ -7,7 +7,7 @@ from io import TextIOWrapper
 import typer
 
 from kernelmark.cli import comparing, inspecting, measuring, reporting
-from kernelmark.errors import UsageError
+from kernelmark.cli.endings import ending_plainly
 
 app = typer.Typer(
     help="Check, time, compare and tune attention and matrix kernels.",
@@ -26,18 +26,12 @@ for command in (
     comparing.show,
     inspecting.doctor,
 ):
-    app.command()(command)
-app.command("list")(inspecting.list_all)
+    app.command()(ending_plainly(command))
+app.command("list")(ending_plainly(inspecting.list_all))
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as a cancelled CI job sends
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        app(prog_name="kernelmark")
-    except UsageError as error:
-        from kernelmark.results.text import printable
-
-        print(f"kernelmark: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
+    app(prog_name="kernelmark")

@@ -25,12 +25,13 @@ def _fraction(percent: float | None) -> float | None:
     return percent and percent / 100
 
 
-def _finish(changes: list["Change"], style: Format, stats: bool, gate: bool) -> None:
+def _finish(changes: list["Change"], style: Format, stats: bool, gate: bool, failed: bool = False) -> None:
     from kernelmark.cli.change_tables import change_record, change_sections
     from kernelmark.cli.document import show
 
     show(style, change_sections(changes, stats), map(change_record, changes))
-    raise Exit(any((gate and change.fails_gate) or (change.after and change.after.failed) for change in changes))
+    a_kernel_fails = any(change.after and change.after.failed for change in changes)
+    raise Exit(failed or a_kernel_fails or (gate and any(change.fails_gate for change in changes)))
 
 
 @takes_request
@@ -60,7 +61,7 @@ def ab(
     fraction = _fraction(threshold) or THRESHOLD
     with terminal() as listener:
         rows = ab(request, old, new, fraction, listener)
-    _finish(compare(rows, rows, fraction), style, stats, fail_on_slower)
+    _finish(compare(rows, rows, fraction), style, stats, fail_on_slower, listener.failed)
 
 
 def compare(

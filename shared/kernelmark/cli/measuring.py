@@ -21,11 +21,10 @@ def run(request: Request, style: FormatOption = Format.table, stats: StatsOption
 
     with terminal() as listener:
         rows = benchmark(request, listener)
-        left_out = default_cases_left_out(request, rows)
-        for case in left_out:
-            listener.note(f"No kernel fitted in memory on {case}, which is one of the default cases.")
+        for case in default_cases_left_out(request, rows):
+            listener.failure(f"No kernel fitted in memory on {case}, which is one of the default cases.")
     show(style, run_sections(rows, stats), map(printed, rows))
-    raise Exit(bool(left_out) or any(row.failed for row in rows))
+    raise Exit(listener.failed or any(row.failed for row in rows))
 
 
 @takes_request
@@ -52,9 +51,13 @@ def tune(
         spaces = space.dry_run(request)
         show(style, space_sections(spaces), space_records(spaces))
         return
-    with terminal() as listener:
-        tuning = tuner.tune(request, budget, time_limit, listener, exhaustive=exhaustive, export=export)
+    try:
+        with terminal() as listener:
+            tuning = tuner.tune(request, budget, time_limit, listener, exhaustive=exhaustive, export=export)
+    except tuner.NotSaved as error:
+        show(style, tune_sections(error.tuning, stats), map(printed, error.tuning.rows))
+        raise
     rows = tuning.rows
     show(style, tune_sections(tuning, stats), map(printed, rows))
     won = {(row.workload, row.case) for row in rows if "winner" in row.flags}
-    raise Exit(any((row.workload, row.case) not in won for row in rows))
+    raise Exit(listener.failed or any((row.workload, row.case) not in won for row in rows))

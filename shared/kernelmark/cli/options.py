@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from collections.abc import Callable
 from enum import StrEnum
 from functools import wraps
@@ -10,8 +11,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from kernelmark.cli.endings import tell
 from kernelmark.errors import UsageError
 from kernelmark.run.request import RUNS, Request
+
+_LIKE_THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
 
 
 class Format(StrEnum):
@@ -44,6 +48,9 @@ def _grid(option: str, texts: list[str] | None, convert: Callable[[str], Any] = 
             if len(value) > 1 and value.startswith("0") and value.isdecimal():
                 raise UsageError(f"{option} {key}={values}: commas separate values, so write numbers without them")
             grid.setdefault(key.replace("-", "_"), []).append(convert(value))
+        if _LIKE_THOUSANDS.fullmatch(values.strip()):
+            several, one = " and ".join(values.strip().split(",")), values.strip().replace(",", "")
+            tell(f"{option} {key}={values} was read as {several}. For one number, write {one}.")
     return grid
 
 

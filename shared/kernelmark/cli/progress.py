@@ -7,12 +7,14 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column
 
+from kernelmark.cli.endings import tell
 from kernelmark.results.text import printable
 from kernelmark.run.record.listener import Listener
 
 
 class Terminal(Listener):
     def __init__(self) -> None:
+        self.failed = False
         self.console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
         doing = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
         # Redrawn only between cases: a thread that draws would compete with the kernel being timed.
@@ -26,7 +28,14 @@ class Terminal(Listener):
         self.task = self.bar.add_task("")
 
     def note(self, text: str) -> None:
-        self.console.print(printable(text))
+        if self.console.is_terminal:
+            self.console.print(printable(text))  # above the bar
+        else:
+            tell(text)
+
+    def failure(self, text: str) -> None:
+        self.failed = True
+        self.note(text)
 
     def progress(self, done: int, total: int, doing: str) -> None:
         if self.console.is_terminal:

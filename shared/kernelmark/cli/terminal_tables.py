@@ -4,6 +4,7 @@ So no number is cut or wrapped: only a case's name wraps, between its parameters
 goes on below.
 """
 
+import errno
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -67,13 +68,18 @@ def _rich_table(columns: Sequence[Column]) -> rich.table.Table:
     return table
 
 
-def _console(width: int | None = None) -> Console:
-    return Console(width=width, highlight=False, markup=False, emoji=False)
+class _Console(Console):
+    def __init__(self, width: int | None = None) -> None:
+        super().__init__(width=width, highlight=False, markup=False, emoji=False)
+
+    def on_broken_pipe(self) -> None:
+        """Rich would exit with 1, which here means a wrong kernel."""
+        raise BrokenPipeError(errno.EPIPE, "Broken pipe")
 
 
 def show_in_terminal(tables: Iterable[Table], room: int | None = None) -> None:
     """The room is the terminal's width unless it is given. A file or a pipe has no limit."""
-    console = _console()
+    console = _Console()
     if room is None:
         room = console.width if sys.stdout.isatty() else 1_000_000
     for table in tables:
@@ -82,5 +88,5 @@ def show_in_terminal(tables: Iterable[Table], room: int | None = None) -> None:
         for number, (columns, needed) in enumerate(_parts(table.columns, room) if table.columns else []):
             if number:
                 console.print()
-            _console(max(room, needed)).print(_rich_table(columns))
+            _Console(max(room, needed)).print(_rich_table(columns))
         console.print("".join(f"{printable(note)}\n" for note in table.notes), soft_wrap=True)

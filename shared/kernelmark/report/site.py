@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from kernelmark.errors import UsageError
+from kernelmark.errors import cant_write
 from kernelmark.report import images, markdown, page
 from kernelmark.report.compose import Report
 from kernelmark.results.files import write_atomically
@@ -72,4 +72,4 @@ def write(report: Report, out: Path) -> None:
     try:
         _write(report, out)
     except OSError as error:
-        raise UsageError(f"can't write to {out}: {error.strerror or error}") from error
+        raise cant_write(out, error) from error

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from kernelmark.errors import UsageError
+from kernelmark.errors import OutputError, UsageError, cant_write
 from kernelmark.results.parquet import read_code, read_rows, write_rows
 from kernelmark.results.row import IDENTITY, Row
 
@@ -63,15 +63,22 @@ class Journal:
             os.close(self._lock)
             raise UsageError(f"the run {self.run_id} is still going on in another process") from None
         except OSError as error:
-            raise UsageError(f"can't write to {folder}: {error.strerror}") from error
+            raise cant_write(folder, error) from error
         files = _files_of_run(folder, self.run_id)
         self.rows = unique(row for file in files for row in read_rows(file))
         self.started = self.rows[0].started if self.rows else self.started
 
+    def _write(self, path: Path, rows: Sequence[Row], code: Any) -> None:
+        try:
+            write_rows(path, rows, code)
+        except OSError as error:
+            kept = f"{len(self.rows)} rows are stored, and --resume goes on"
+            raise OutputError(f"can't write to {path.parent}: {error.strerror or error}; {kept}") from error
+
     def add(self, rows: Sequence[Row]) -> None:
         if self.path and rows:
             code = self.code()
-            write_rows(self._parts / f"{len(self.rows):07}.parquet", rows, None if code == self._stored_code else code)
+            self._write(self._parts / f"{len(self.rows):07}.parquet", rows, None if code == self._stored_code else code)
             self._stored_code = code
         self.rows += rows
 
@@ -79,7 +86,7 @@ class Journal:
         """The whole file appears before its parts go, and readers count a row once, so a kill here loses nothing."""
         if self.path:
             if self.rows:
-                write_rows(self.path, self.rows, self.code())
+                self._write(self.path, self.rows, self.code())
             shutil.rmtree(self._parts)
 
     def close(self) -> None:

@@ -74,6 +74,8 @@ def space_of(supervisor: Supervisor, task: Task, request: Request) -> Space:
         if candidate.refusal and candidate.refusal.status != "unsupported":
             raise UsageError(f"can't tell which configurations of {kernel.name} are legal: {candidate.refusal}")
     (default,) = configure(worker, case, kernel.name, [{}])
+    if default.refusal and default.refusal.status != "unsupported":
+        raise UsageError(f"can't tell the default configuration of {kernel.name}: {default.refusal}")
     return Space(task, list(candidates.values()), default)
 
 

@@ -70,7 +70,16 @@ class Sweep:
 
     def __post_init__(self) -> None:
         stored = [row for row in self.journal.rows if (row.workload, row.case) == self.space.task.key]
-        self.trials = {key_of(row): row for row in stored}
+        self.trials = {key_of(row): row for row in stored if row.stage == "trial"}
+
+    def run(self, effort: Effort, share_s: float) -> None:
+        """Store the trials and the final. The search takes at most `share_s` seconds."""
+        if self.space.legal:
+            self.explore(effort, monotonic() + share_s)
+            self.journal.add(self.decide())
+        else:  # one row says why there was nothing to try
+            hold = partial(final, candidates=[self.space.default], task=self.space.task, stamp=self.stamp)
+            self.journal.add(run_once(self.pool, hold))
 
     def explore(self, effort: Effort, deadline: float) -> None:
         """Try the default, and then what the search proposes, or else everything."""
@@ -111,6 +120,8 @@ class Sweep:
         for batch in batches():
             self.listener.progress(done, total, f"{' '.join(task.key)} {kernel_label('', batch[0].config)}")
             for row in self.pool.map(partial(trial, task=task, stamp=self.stamp, best_ns=best_ns), batch):
+                if row.failed and key_of(row) == default.key:  # it won't reach the final, where defaults are flagged
+                    row = replace(row, flags=[*row.flags, "default"])
                 learn(row)
                 self.journal.add([row])
 

@@ -7,7 +7,7 @@ from math import inf
 from pathlib import Path
 from time import monotonic
 
-from kernelmark.errors import UsageError
+from kernelmark.errors import OutputError, UsageError
 from kernelmark.registry import Config
 from kernelmark.results.row import Row
 from kernelmark.results.store import Journal
@@ -29,7 +29,6 @@ from kernelmark.tune.memory import Memory
 from kernelmark.tune.space import Space, plan_tuning, space_of
 from kernelmark.tune.survey import Survey
 from kernelmark.tune.sweep import MOST_TRIALS, Effort, Sweep
-from kernelmark.tune.trials import final
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,16 @@ class Tuning:
     def best_single(self) -> Config | None:
         """Known only after an export, which times each case's winner on the other cases."""
         return self.selection.best_single if self.selection else None
+
+
+class NotSaved(OutputError):
+    """The tuning is complete, and its rows are stored. Only a winner's file, or the export, is missing."""
+
+    def __init__(self, error: OSError, tuning: Tuning) -> None:
+        super().__init__(
+            f"can't save {error.filename or 'a file'}: {error.strerror}; the final is stored, and --resume tries again"
+        )
+        self.tuning = tuning
 
 
 def _space(plan: RunPlan, pool: Pool, task: Task) -> Space:
@@ -70,6 +79,23 @@ def _code(plan: RunPlan, journal: Journal, task: Task) -> Code | None:
     (by_file,) = journal.code()
     code = by_file[list(plan.request.sources).index(kernel.file)]
     return {name: digest for name, digest in code.items() if digest != MADE}
+
+
+def _conclude(sweep: Sweep, winners: Winners) -> None:
+    """Say what a case's stored rows show, and only then save its winner."""
+    task, listener = sweep.space.task, sweep.listener
+    finals = [row for row in sweep.journal.rows if (row.workload, row.case) == task.key and row.stage == "final"]
+    for row in [*sweep.trials.values(), *finals]:
+        if "default" in row.flags and row.failed:
+            label = kernel_label(row.kernel, row.config)
+            listener.failure(f"The default, {label}, fails on {row.case}: {row.status}: {row.message}")
+
+    winner = next((row for row in finals if "winner" in row.flags), None)
+    if winner and sweep.plan.info.device.leader:
+        listener.note(f"Winner on {winner.case}: {kernel_label(winner.kernel, winner.config)}")
+        code, others = _code(sweep.plan, sweep.journal, task), sweep.runners_up(finals)
+        path = winners.save(winner.backend, winner.device, winner.kernel, task.case, winner.config, code, others)
+        listener.note(f"Saved for later runs: {path}")
 
 
 def tune(
@@ -111,23 +137,18 @@ def tune(
         command = ["tune", None if exhaustive else budget or MOST_TRIALS, device.name]
         with recording(plan, listener, command, partial(agree, pool), [pool]) as (journal, stamp):
             decided = {(row.workload, row.case) for row in journal.rows if row.stage == "final"}
-            waiting = [task for task in plan.tasks if task.key not in decided]
-            for place, task in enumerate(waiting):
-                space = _space(plan, pool, task)
-                if not space.legal:  # one row says why there was nothing to try
-                    journal.add(run_once(pool, partial(final, candidates=[space.default], task=task, stamp=stamp)))
-                    continue
-
-                sweep = Sweep(plan, pool, space, journal, stamp, listener, memory)
-                share_s = (deadline - monotonic()) / (len(waiting) - place)
-                sweep.explore(effort, monotonic() + share_s)
-                rows = sweep.decide()
-                for row in rows:
-                    if "winner" in row.flags and device.leader:
-                        code, others = _code(plan, journal, task), sweep.runners_up(rows)
-                        path = winners.save(row.backend, row.device, row.kernel, task.case, row.config, code, others)
-                        listener.note(f"Saved {kernel_label(row.kernel, row.config)} for later runs: {path}")
-                journal.add(rows)
+            waiting = sum(task.key not in decided for task in plan.tasks)
+            unsaved: list[OSError] = []
+            for task in plan.tasks:
+                sweep = Sweep(plan, pool, _space(plan, pool, task), journal, stamp, listener, memory)
+                if task.key not in decided:
+                    sweep.run(effort, share_s=(deadline - monotonic()) / waiting)
+                    waiting -= 1
+                # A resumed run does this for its finished cases too, since it may have stopped just before it.
+                try:
+                    _conclude(sweep, winners)
+                except OSError as error:
+                    unsaved.append(error)
 
             selection = None
             if export is not None and Tuning(journal.rows).winners:
@@ -136,6 +157,12 @@ def tune(
     if export is not None and selection is None:
         listener.note(f"No configuration passed, so {export} was not written.")
     elif export is not None and selection and device.leader:
-        write(selection, Path(export))
-        listener.note(f"Exported: {export}")
-    return Tuning(journal.rows, selection)
+        try:
+            write(selection, Path(export))
+            listener.note(f"Exported: {export}")
+        except OSError as error:
+            unsaved.append(error)
+    tuning = Tuning(journal.rows, selection)
+    if unsaved:
+        raise NotSaved(unsaved[0], tuning)
+    return tuning

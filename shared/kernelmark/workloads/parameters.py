@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 from kernelmark.errors import UsageError, unknown
 
 MAX_SIZE = 2**31 - 1
+ALIASES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ def parse(name: str, value: Any, kind: Any, least: int) -> Any:
         if value in (None, "none"):
             return None
     if get_origin(kind) is Literal:
+        if isinstance(value, str) and ALIASES.get(value) in get_args(kind):
+            return ALIASES[value]
         if value not in get_args(kind):
             raise unknown(name, value, get_args(kind))
         return value

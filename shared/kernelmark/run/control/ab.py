@@ -23,6 +23,7 @@ from kernelmark.run.control.supervisor import Supervisor
 from kernelmark.run.control.worker_life import Worker
 from kernelmark.run.plan.candidate import Candidate
 from kernelmark.run.plan.cases import Task
+from kernelmark.run.plan.unchecked import unchecked_kernels
 from kernelmark.run.protocol import Slot, UserFiles, WorkerInfo
 from kernelmark.run.record.journal import recording
 from kernelmark.run.record.listener import Listener
@@ -207,4 +208,7 @@ def ab(
                 if task.key not in finished:
                     listener.progress(done, len(plan.tasks), " ".join(task.key))
                     journal.add(_compare_case(old, new, task, stamp, threshold))
+
+    for problem in unchecked_kernels(request, plan.info.kernels, [row for row in journal.rows if row.stage == "after"]):
+        listener.failure(problem)
     return journal.rows

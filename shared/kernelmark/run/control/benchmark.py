@@ -10,6 +10,7 @@ from kernelmark.run.control.sequence import CHECK_ONLY, Procedure
 from kernelmark.run.control.starting import open_pool, plan_run
 from kernelmark.run.control.supervisor import Supervisor
 from kernelmark.run.plan.cases import Task
+from kernelmark.run.plan.unchecked import unchecked_kernels
 from kernelmark.run.record.journal import recording
 from kernelmark.run.record.listener import Listener
 from kernelmark.run.record.outcome import Outcome
@@ -58,6 +59,9 @@ def benchmark(request: Request, listener: Listener | None = None) -> list[Row]:
                 rows = next(results)
                 journal.add(rows)
                 del waiting[rows[0].workload, rows[0].case]
+
+    for problem in unchecked_kernels(request, plan.info.kernels, journal.rows):
+        listener.failure(problem)
 
     # A cluster finishes cases in any order.
     places = {task.key: place for place, task in enumerate(plan.tasks)}

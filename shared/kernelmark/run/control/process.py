@@ -17,6 +17,7 @@ import psutil
 from kernelmark.backend import Ecosystem
 from kernelmark.errors import UsageError
 from kernelmark.run.control.connection import Connection
+from kernelmark.run.control.stopwatch import Stopwatch
 from kernelmark.run.control.worker_output import WorkerOutput
 from kernelmark.run.marker import MARKER_SIZE, NOBODY, Marker
 from kernelmark.run.protocol import Fault
@@ -83,17 +84,16 @@ class Process(Connection):
             self._channel.sendall(line.encode() + b"\n")
 
         reply = bytearray()
-        step = self._marker.step
-        step_started = last_look = monotonic()
+        step, stopwatch = self._marker.step, Stopwatch(monotonic())
         while not reply.endswith(b"\n"):
             reply += self._receive()
             now = monotonic()
-            if reply or now - last_look < _POLL_S:
+            if reply or now - stopwatch.last_look < _POLL_S:
                 continue
-            last_look = now
             if self._marker.step != step:
-                step, step_started = self._marker.step, now
-            self._require_healthy(now - step_started)
+                step, stopwatch = self._marker.step, Stopwatch(now)
+            stopwatch.look(now, self._is_stopped())
+            self._require_healthy(stopwatch)
         self._busy = False
         return reply.decode()
 
@@ -109,12 +109,18 @@ class Process(Connection):
                 return received
         raise self._death()
 
-    def _require_healthy(self, step_s: float) -> None:
-        """`step_s` is how long the worker has been on its present step."""
+    def _is_stopped(self) -> bool:
+        with suppress(psutil.Error):
+            return self._usage.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+        return False
+
+    def _require_healthy(self, step: Stopwatch) -> None:
         if self._child.poll() is not None:  # a child of its own may still hold the channel open
             raise self._death()
         limit = max(self.timeout, _HARNESS_TIMEOUT_S) if self._marker.slot == NOBODY else self.timeout
-        if step_s > limit:
+        if step.stopped_s > _HARNESS_TIMEOUT_S:  # such as by reading from a terminal, which would never end
+            raise self._lost("timeout", f"the worker was stopped for {_HARNESS_TIMEOUT_S} s")
+        if step.running_s > limit:
             raise self._lost("timeout", f"no answer in {limit:g} s; --timeout sets the limit")
         with suppress(psutil.Error):
             if self._usage.memory_info().rss > self.memory:

@@ -1,5 +1,6 @@
 """From workload names, a suite, `--set` and `--case` to the list of cases."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -12,6 +13,7 @@ from kernelmark.errors import UsageError, unknown
 from kernelmark.run.plan.suite_file import Grid, read_suite
 from kernelmark.run.request import Request
 from kernelmark.workloads import Case
+from kernelmark.workloads.parameters import ALIASES
 
 MAX_CASES = 100_000
 PARITY_SUITES = frozenset({"conformance", "sparse-parity"})
@@ -48,26 +50,29 @@ def _names(workload: type[Case]) -> list[str]:
     return [field.name for field in workload.parameters()]
 
 
-def _named_suite(suite: str, workloads: Workloads) -> list[tuple[str, Grid]]:
+def _named_suite(suite: str, workloads: Workloads) -> list[tuple[str, Grid, str | None]]:
     return [
-        (name, {key: [value] for key, value in params.items()})
+        (name, {key: [value] for key, value in params.items()}, suite)
         for name, workload in workloads.items()
         for params in workload.suites.get(suite, ())
     ]
 
 
-def _tasks(grids: list[tuple[str, Grid]], suite: str | None, request: Request, workloads: Workloads) -> list[Task]:
-    tasks = []
-    for name, grid in grids:
+def _tasks(grids: Sequence[tuple[str, Grid, str | None]], request: Request, workloads: Workloads) -> list[Task]:
+    """Each grid comes with its workload and its suite. The cases are counted before any is made."""
+    chosen = []
+    for name, grid, suite in grids:
         if workload := workloads.get(name):
             overrides = {key: values for key, values in request.set.items() if key in _names(workload)}
-            tasks += [Task(workload.create(params), suite) for params in combinations({**grid, **overrides})]
-    return tasks
+            chosen.append((workload, {**grid, **overrides}, suite))
+    if (count := sum(prod(map(len, grid.values())) for _, grid, _ in chosen)) > MAX_CASES:
+        raise UsageError(f"this request makes {count:,} cases, and the limit is {MAX_CASES:,}")
+    return [Task(workload.create(params), suite) for workload, grid, suite in chosen for params in combinations(grid)]
 
 
 def _from_file(path: Path, request: Request, known: Workloads, wanted: Workloads) -> list[Task]:
     try:
-        return _tasks(read_suite(path, known), path.name, request, wanted)
+        return _tasks([(name, grid, path.name) for name, grid in read_suite(path, known)], request, wanted)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
 
@@ -84,20 +89,20 @@ def select(request: Request, known: Workloads, runnable: Collection[str], defaul
             raise unknown("parameter", key, parameters)
 
     if request.suite in suite_names(known):
-        tasks = _tasks(_named_suite(request.suite, wanted), request.suite, request, wanted)
+        tasks = _tasks(_named_suite(request.suite, wanted), request, wanted)
     elif request.suite and (request.suite.lower().endswith(".toml") or Path(request.suite).is_file()):
         tasks = _from_file(Path(request.suite), request, known, wanted)
     elif request.suite:
         raise unknown("suite", request.suite, suite_names(known))
     elif request.set:
         fitting = [name for name, w in wanted.items() if request.workloads or {*request.set} <= {*_names(w)}]
-        tasks = _tasks([(name, {}) for name in fitting], None, request, wanted)
+        tasks = _tasks([(name, {}, None) for name in fitting], request, wanted)
     else:
-        tasks = [task for suite in defaults for task in _tasks(_named_suite(suite, wanted), suite, request, wanted)]
-        covered = {task.case.workload for task in tasks}
-        if request.workloads or not tasks:
-            rest = {name: workload for name, workload in wanted.items() if name not in covered}
-            tasks += _tasks(_named_suite("quick", rest), "quick", request, rest)
+        grids = [grid for suite in defaults for grid in _named_suite(suite, wanted)]
+        covered = {name for name, _, _ in grids}
+        if request.workloads or not grids:
+            grids += _named_suite("quick", {name: kind for name, kind in wanted.items() if name not in covered})
+        tasks = _tasks(grids, request, wanted)
 
     if not tasks:
         source = f"the suite {request.suite} has" if request.suite else f"{', '.join(request.set)} together make"
@@ -113,7 +118,8 @@ def select(request: Request, known: Workloads, runnable: Collection[str], defaul
 def _matching(tasks: list[Task], pattern: str | None) -> list[Task]:
     if pattern is None:
         return tasks
-    found = [task for task in tasks if fnmatchcase(f",{task.case.name},", f"*,{pattern},*")]
+    spelt_out = re.sub(r"(?<==)\w+(?=,|$)", lambda value: ALIASES.get(value[0], value[0]), pattern)
+    found = [task for task in tasks if fnmatchcase(f",{task.case.name},", f"*,{spelt_out},*")]
     if not found:
         raise UsageError(f"--case {pattern!r} matches no case; their names are like {tasks[0].case.name!r}")
     return found

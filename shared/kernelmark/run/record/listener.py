@@ -6,4 +6,7 @@ class Listener:
 
     def note(self, text: str) -> None: ...
 
+    def failure(self, text: str) -> None:
+        """Hear why the run fails, where no row says so by its status."""
+
     def progress(self, done: int, total: int, doing: str) -> None: ...

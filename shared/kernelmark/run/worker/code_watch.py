@@ -133,9 +133,12 @@ class CodeWatch:
                 self._read(word)
 
     def _wrote(self, opened: Any) -> None:
-        if self.file and not isinstance(opened, int) and (name := self._name(os.fsdecode(opened))):
-            self._written.add(os.path.abspath(os.fsdecode(opened)))
+        if not self.file or isinstance(opened, int):
+            return
+        path = os.path.abspath(os.fsdecode(opened))
+        if path not in self._written and (name := self._name(os.fsdecode(opened))):
             self._note(self.file, name, MADE)
+        self._written.add(path)
 
     def _read(self, opened: Any) -> None:
         if not self.file or opened is None or isinstance(opened, int):
@@ -147,7 +150,10 @@ class CodeWatch:
         if (self.file, path) in self._handled:
             return
         self._handled.add((self.file, path))
-        if path != self.file and (name := self._name(path)) and (os.path.isfile(path) or not os.path.exists(path)):
+        # A missing file counts too, since the kernel may do otherwise once it is there. Libraries probe far and wide.
+        is_near = not os.path.isabs(path) or path.startswith(os.path.dirname(self.file))
+        counts = os.path.isfile(path) or (is_near and not os.path.exists(path))
+        if counts and path != self.file and (name := self._name(path)):
             self._users_code.add(os.path.abspath(path))
             self._note(self.file, name, self._digest(path, module=False))
 
