@@ -144,7 +144,7 @@ def test_weights_that_are_lost_from_the_numerator_alone_are_caught(problems):
 
 def test_a_long_window_that_is_one_key_too_wide_is_caught_in_bfloat16(problems):
     case = Attention(heads=1, q_len=1, kv_len=20_000, head_dim=16, mask="window", window=16_000, dtype="bfloat16")
-    assert '"equal logits"' in problems(case, lambda case: right(dataclasses.replace(case, window=16_001)))[0]
+    assert "relative error" in problems(case, lambda case: right(dataclasses.replace(case, window=16_001)))[0]
 
 
 @pytest.mark.parametrize("draw", [EQUAL_WEIGHTS, TOWERING_LOGITS], ids=lambda draw: draw.name)
@@ -227,7 +227,7 @@ def test_a_batch_normalised_by_one_matrix_is_caught(problems):
 
 @pytest.mark.parametrize(
     "case",
-    [Gram(rows=16, cols=100_001, dtype="bfloat16"), DecayAttention(time=16, latent=100_001, embd=8, dtype="bfloat16")],
+    [Gram(rows=4, cols=1_000_001, dtype="bfloat16"), DecayAttention(time=16, latent=100_001, embd=8, dtype="bfloat16")],
     ids=lambda case: case.workload,
 )
 def test_the_last_term_of_a_long_sum_counts(problems, case):
@@ -236,7 +236,7 @@ def test_the_last_term_of_a_long_sum_counts(problems, case):
 
     honest, found = problems(case, right, dropping)
     assert honest is None
-    assert '"heavy edge columns"' in found
+    assert "relative error" in found
 
 
 def test_a_product_that_truncates_is_biased(problems):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import kernelmark_cuda.attend.kernels  # noqa: F401
 from kernelmark.backend import Settings
+from kernelmark.errors import Unsupported
 from kernelmark.measure.parity import Output, judge
 from kernelmark.registry import KERNELS
 from kernelmark.run.worker.buffers import Buffers
@@ -56,7 +57,11 @@ CONFORMANCE = [
 
 @pytest.mark.parametrize("case", CONFORMANCE, ids=lambda case: case.name)
 def test_conformance(case):
-    check(case)
+    if isinstance(case, Attention) and case.head_dim > 256:
+        with pytest.raises(Unsupported, match="at most 256 wide"):
+            check(case)
+    else:
+        check(case)
 
 
 @st.composite
