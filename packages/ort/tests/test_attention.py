@@ -9,7 +9,7 @@ from kernelmark import Unsupported
 from kernelmark.measure.parity import judge
 from kernelmark.registry import KERNELS
 from kernelmark.workloads import Attention, masks
-from kernelmark_ort.block_gather import Tile
+from kernelmark_ort.block_gather import batches
 
 SPARSE = {"mask": "block-sparse", "block_size": 16, "local_blocks": 2, "vert_stride": 4, "layouts": 2}
 PUBLISHED = [
@@ -109,10 +109,9 @@ def test_an_operator_is_right_or_declines_or_has_a_known_fault(backend, problem_
 @pytest.mark.parametrize("local_blocks", [1, 2, 8, 32])
 def test_block_gathers_work_follows_the_density(local_blocks):
     case = Attention(heads=8, q_len=2048, kv_len=2048, mask="block-sparse", local_blocks=local_blocks)
-    tiles = [Tile(case, queries, together=1) for queries in np.split(np.arange(2048), 32)]
-    computed = case.heads * sum(len(tile.queries) * tile.width for tile in tiles)
-    # For each query: half a block beyond the diagonal, and at most one block that evens out the heads.
-    assert 0 <= computed - masks.visible_pairs(case) <= 1.5 * 64 * case.heads * case.q_len
+    computed = sum(len(tile.queries) * 64 * len(tile.blocks) for tiles in batches(case, 64, 1) for tile in tiles)
+    # For each query, only half a block beyond the diagonal.
+    assert 0 <= computed - masks.visible_pairs(case) <= 0.5 * 64 * case.heads * case.q_len
 
 
 @pytest.mark.parametrize("name", ["unfused", "onnx-attention", "ort-sparse", "block-gather"])
