@@ -7,6 +7,7 @@ from typing import Any
 from kernelmark.cli.run_tables import grouped, statistics_cells
 from kernelmark.results import text
 from kernelmark.results.compare import Change, differences
+from kernelmark.results.explanation import explanation_tables
 from kernelmark.results.row import Row
 from kernelmark.results.summary import printed
 from kernelmark.results.table import Table
@@ -55,6 +56,8 @@ def _sections(changes: Sequence[Change], stats: bool) -> Iterator[Table]:
                     )
             if change.reason and not change.ratio:
                 notes.append(f"{change.row.kernel or case}: {change.verdict}: {change.reason}")
+            if change.after and "less-accurate" in change.after.flags:
+                notes.append(f"{change.row.kernel}: {change.after.message}")
     title = f"{first.workload} {shared}".strip() + f" on {first.device} ({first.backend})"
     yield Table(title, lines, list(dict.fromkeys(notes)))
     if stats:
@@ -66,6 +69,7 @@ def change_sections(changes: Sequence[Change], stats: bool) -> Iterator[Table]:
     yield Table(", ".join(counts))
     for same in grouped(changes, lambda change: (change.row.backend, change.row.device, change.row.workload)):
         yield from _sections(same, stats)
+    yield from explanation_tables([change.after for change in changes if change.after])
     methods = [
         f"Judged on {change.method}: {change.reason or f'the threshold is {100 * change.threshold:g}%'}."
         for change in changes

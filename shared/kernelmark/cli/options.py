@@ -42,6 +42,9 @@ def split_assignment(option: str, text: str) -> tuple[str, str]:
 def _grid(option: str, texts: list[str] | None, convert: Callable[[str], Any] = str) -> dict[str, list[Any]]:
     grid: dict[str, list[Any]] = {}
     for key, values in (split_assignment(option, text) for text in texts or []):
+        if key.endswith(":") and convert is _literal:
+            grid.setdefault(key[:-1].replace("-", "_"), []).append(_exact(option, key, values))
+            continue
         for value in map(str.strip, values.split(",")):
             if not value or "=" in value:
                 raise UsageError(f"{option} takes one KEY=V[,V...] at a time, not '{key}={values}'")
@@ -52,6 +55,14 @@ def _grid(option: str, texts: list[str] | None, convert: Callable[[str], Any] = 
             several, one = " and ".join(values.strip().split(",")), values.strip().replace(",", "")
             tell(f"{option} {key}={values} was read as {several}. For one number, write {one}.")
     return grid
+
+
+def _exact(option: str, key: str, text: str) -> Any:
+    """One value in JSON, for what `_literal` can't spell."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        raise UsageError(f"{option} {key}= takes one value in JSON, not {text!r}") from None
 
 
 def _literal(text: str) -> Any:

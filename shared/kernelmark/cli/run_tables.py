@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from kernelmark.results import text
+from kernelmark.results.explanation import explanation_tables
 from kernelmark.results.row import FLAGS, Row
 from kernelmark.results.summary import statistics
 from kernelmark.results.table import Table
@@ -101,4 +102,5 @@ def run_sections(rows: Sequence[Row], stats: bool) -> Iterator[Table]:
         yield Table(environment(same_run[0]))
         for same_workload in grouped(same_run, lambda row: row.workload):
             yield _workload_section(same_workload, stats)
+    yield from explanation_tables(rows)
     yield from legend(rows)

@@ -89,4 +89,4 @@ def show_in_terminal(tables: Iterable[Table], room: int | None = None) -> None:
             if number:
                 console.print()
             _Console(max(room, needed)).print(_rich_table(columns))
-        console.print("".join(f"{printable(note)}\n" for note in table.notes), soft_wrap=True)
+        console.print("".join(f"{printable(note)}\n" for note in [*table.notes, *table.verbatim]), soft_wrap=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from kernelmark.cli.run_tables import environment, grouped, legend, messages, result_cells
 from kernelmark.results import text
+from kernelmark.results.explanation import explanation_tables
 from kernelmark.results.row import Row
 from kernelmark.results.table import Table
 from kernelmark.tune.export import Selection
@@ -81,6 +82,7 @@ def tune_sections(tuning: Tuning, stats: bool) -> Iterator[Table]:
         yield from _sweep_sections(same_case, stats)
     if tuning.selection:
         yield _selection_section(tuning.selection)
+    yield from explanation_tables(rows)
     yield from legend(rows)
 
 

@@ -21,6 +21,7 @@ FLAGS = {
     "borrowed": "the configuration was tuned for a nearby shape, and not for this one",
     "pinned": "the configuration was set with --config",
     "bounded": "the kernel assumes bounded values, and was not checked on extreme ones",
+    "less-accurate": "it passes, but with several times the baseline's error",
     "known-fault": "a documented fault, expected to be wrong",
     "winner": "the tuner's verified choice",
     "default": "the configuration that the tuner had to beat",
@@ -54,6 +55,8 @@ class Row:
     status: str
     message: str | None = None
     flags: list[str] = field(default_factory=list)
+    diagnosis: dict[str, Any] = field(default_factory=dict)  # of a failure: its `lines`, `stack` and `map`
+    command: str | None = None  # that repeats a failure
 
     # Only `ok` rows have times. They are nanoseconds a call.
     timer: str

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from kernelmark.results.text import MISSING, markdown
+from kernelmark.results.text import MISSING, fenced, markdown
 
 
 class Cell(NamedTuple):
@@ -37,6 +37,7 @@ class Table:
     title: str = ""
     rows: Sequence[Mapping[str, Cell | str]] = ()
     notes: Sequence[str] = ()
+    verbatim: Sequence[str] = ()  # lines that keep their spacing, below the notes
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -64,6 +65,8 @@ class Table:
             blocks.append("\n".join(f"| {' | '.join(line)} |" for line in [header, rule, *body]))
         if self.notes:
             blocks.append("\n".join(f"- {markdown(note)}" for note in self.notes))
+        if self.verbatim:
+            blocks.append(fenced(self.verbatim))
         return "\n\n".join(blocks)
 
 

@@ -20,6 +20,13 @@ def markdown(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", escaped)
 
 
+def fenced(lines: Sequence[str]) -> str:
+    """A block of code in Markdown. Its fence is longer than any run of backticks inside."""
+    text = "\n".join(map(printable, lines))
+    fence = "`" * (1 + max([2, *map(len, re.findall("`+", text))]))
+    return f"{fence}text\n{text}\n{fence}"
+
+
 def _scaled(value: float | None, units: Sequence[str], step: int = 1000) -> str:
     if value is None:
         return MISSING

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from kernelmark.backend import Device, Ecosystem, Settings, Timing
 from kernelmark.measure.contract import Finding
+from kernelmark.measure.diagnosis import Diagnosis
 from kernelmark.measure.parity import Parity
 from kernelmark.registry import Config
 from kernelmark.run.marker import NOBODY
@@ -28,6 +29,7 @@ class Fault(Exception):
     message: str
     slot: Slot = NOBODY
     certain: bool = False  # whether no other kernel can have caused it
+    diagnosis: Diagnosis | None = None
 
     def __str__(self) -> str:
         return self.message

@@ -4,6 +4,7 @@ A process has a bias of its own that no number of samples removes, so each pair 
 over pairs.
 """
 
+import sys
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -14,6 +15,7 @@ from time import monotonic
 from kernelmark.errors import UsageError
 from kernelmark.measure.statistics import THRESHOLD, Interval, speedup_over_processes, verdict
 from kernelmark.results.row import Row
+from kernelmark.results.text import kernel_label
 from kernelmark.run.control.ab_sampler import taking_turns
 from kernelmark.run.control.group import Group
 from kernelmark.run.control.pool import LocalPool
@@ -25,6 +27,8 @@ from kernelmark.run.plan.candidate import Candidate
 from kernelmark.run.plan.cases import Task
 from kernelmark.run.plan.unchecked import unchecked_kernels
 from kernelmark.run.protocol import Slot, UserFiles, WorkerInfo
+from kernelmark.run.record.accuracy import with_accuracy
+from kernelmark.run.record.command import ab_command
 from kernelmark.run.record.journal import recording
 from kernelmark.run.record.listener import Listener
 from kernelmark.run.record.outcome import Outcome
@@ -62,12 +66,16 @@ class Side:
         found = [outcomes[slot].series for outcomes in self.outcomes]
         return [series.ns for series in found if series] if all(found) else None
 
-    def rows(self, stamp: Stamp, task: Task) -> list[Row]:
-        environment = self.supervisor.worker.interpreter.environment
+    def rows(self, stamp: Stamp, task: Task, both: Sequence[Interpreter]) -> list[Row]:
+        request, interpreter = self.supervisor.worker.request, self.supervisor.worker.interpreter
+        run_can_repeat = interpreter.python == sys.executable and interpreter.files is None
+        environment = interpreter.environment
         variables = {name: anonymous(value) for name, value in environment.items()}
         rows = []
         for slot, candidate in enumerate(self.candidates):
             row = self.supervisor.row(stamp, task, candidate, [outcomes[slot] for outcomes in self.outcomes])
+            if row.command and not run_can_repeat:
+                row = replace(row, command=ab_command(request, task.case, candidate, both))
             rows.append(replace(row, stage=self.name, details=row.details | {"ab_environment": variables}))
         return rows
 
@@ -150,10 +158,16 @@ def _compare_case(old: Supervisor, new: Supervisor, task: Task, stamp: Stamp, th
         if not fixed_count and may_stop(pairs, speedups.values(), threshold, monotonic() - start):
             break
 
-    new_rows = after.rows(stamp, task)
+    both = [old.worker.interpreter, new.worker.interpreter]
+    old_rows = before.rows(stamp, task, both)
+    earlier = {kernel_label(row.kernel, row.config): row for row in old_rows}
+    new_rows = [
+        with_accuracy(row, earlier.get(kernel_label(row.kernel, row.config), row), "the `before` side")
+        for row in after.rows(stamp, task, both)
+    ]
     for slot, speedup in speedups.items():
         new_rows[slot] = with_speedup(new_rows[slot], "before", speedup, threshold)
-    return before.rows(stamp, task) + new_rows
+    return old_rows + new_rows
 
 
 def _conditions(info: WorkerInfo) -> str:

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,9 +17,11 @@ import psutil
 
 from kernelmark.backend import Ecosystem
 from kernelmark.errors import UsageError
+from kernelmark.measure.diagnosis import Diagnosis
 from kernelmark.run.control.connection import Connection
 from kernelmark.run.control.stopwatch import Stopwatch
 from kernelmark.run.control.worker_output import WorkerOutput
+from kernelmark.run.control.worker_stack import WorkerStack
 from kernelmark.run.marker import MARKER_SIZE, NOBODY, Marker
 from kernelmark.run.protocol import Fault
 from kernelmark.run.request import Interpreter
@@ -38,18 +41,23 @@ def _packages(ecosystem: Ecosystem) -> dict[str, str]:
 
 
 class Process(Connection):
-    def __init__(self, interpreter: Interpreter, ecosystem: Ecosystem, timeout: float, memory: int) -> None:
+    def __init__(
+        self, interpreter: Interpreter, ecosystem: Ecosystem, timeout: float, memory: int, sources: Mapping[str, str]
+    ) -> None:
+        """`sources` holds the kernel files' texts, for the lines of a stack."""
         super().__init__(memory)
+        self._sources = sources
         self.timeout = timeout
         self._busy = False  # whether a message is still unanswered, as after Ctrl-C
         # The guard leads the worker's process group, and kills it when our end of its pipe closes. That happens
         # however we die, and works even if the worker is stuck inside a kernel or has children.
         self._guard = subprocess.Popen(["/bin/sh", "-c", "read _; kill -9 0"], stdin=subprocess.PIPE, process_group=0)
+        self._stack = WorkerStack()
         self._channel, theirs = socket.socketpair()
         with theirs, tempfile.TemporaryFile() as shared:
             shared.truncate(MARKER_SIZE)
             self._marker = Marker(shared.fileno())
-            self._child = self._spawn(interpreter, ecosystem, (theirs.fileno(), shared.fileno()))
+            self._child = self._spawn(interpreter, ecosystem, (theirs.fileno(), shared.fileno(), self._stack.fileno()))
         with suppress(OSError):  # if Linux has to kill something, let it be the worker
             Path(f"/proc/{self._child.pid}/oom_score_adj").write_text("1000")
 
@@ -61,7 +69,7 @@ class Process(Connection):
         self._selector.register(self._output, selectors.EVENT_READ)
 
     def _spawn(
-        self, interpreter: Interpreter, ecosystem: Ecosystem, descriptors: tuple[int, int]
+        self, interpreter: Interpreter, ecosystem: Ecosystem, descriptors: tuple[int, ...]
     ) -> subprocess.Popen[bytes]:
         try:
             return subprocess.Popen(
@@ -76,6 +84,7 @@ class Process(Connection):
         except OSError as error:
             self._guard.communicate()
             self._channel.close()
+            self._stack.close()
             raise UsageError(f"can't run the interpreter {interpreter.python}: {error.strerror}") from error
 
     def exchange(self, line: str) -> str:
@@ -141,8 +150,11 @@ class Process(Connection):
         return self._lost("crashed", f"{cause}; its last output: {last}" if last else cause)
 
     def _lost(self, status: str, message: str) -> Fault:
+        if status == "timeout":
+            self._stack.request(self._child)
+        diagnosis = Diagnosis(stack=self._stack.lines(self._sources))
         self.close()
-        return Fault(status, message, slot=self._marker.slot)
+        return Fault(status, message, slot=self._marker.slot, diagnosis=diagnosis)
 
     def pause(self) -> None:
         self._child.send_signal(signal.SIGSTOP)
@@ -167,5 +179,5 @@ class Process(Connection):
         self._child.kill()
         self._guard.communicate()
         self._child.wait()
-        for resource in (self._selector, self._channel, self._output):
+        for resource in (self._selector, self._channel, self._output, self._stack):
             resource.close()

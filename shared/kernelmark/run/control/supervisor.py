@@ -11,6 +11,8 @@ from kernelmark.run.control.sequence import CHECK_ONLY, Procedure
 from kernelmark.run.control.worker_life import Worker
 from kernelmark.run.plan.candidate import Candidate
 from kernelmark.run.plan.cases import Task
+from kernelmark.run.record.command import run_command
+from kernelmark.run.record.failures import REPEATED, with_diagnosis
 from kernelmark.run.record.outcome import Outcome
 from kernelmark.run.record.rows import Stamp, anonymous, make_row
 from kernelmark.workloads import Case
@@ -36,7 +38,13 @@ class Supervisor:
         row = make_row(stamp, worker.fetch_info(), worker.known_peaks(), task, candidate, outcomes)
         if worker.timer_problem and task.timed and row.status == "checked":
             return replace(row, message=anonymous(worker.timer_problem), flags=sorted([*row.flags, "bad-timer"]))
+        if row.status in REPEATED:
+            return replace(with_diagnosis(row, outcomes), command=self.command(task.case, candidate))
         return row
+
+    def command(self, case: Case, candidate: Candidate) -> str | None:
+        """What repeats a row from a shell."""
+        return run_command(self.worker.request, case, candidate, self.worker.interpreter)
 
     def close(self) -> None:
         self.worker.close()

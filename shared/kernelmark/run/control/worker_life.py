@@ -53,7 +53,7 @@ class Worker:
         self.timer_problem: str | None = None  # why its times can't be believed, once `timer_is_sound` has found that
 
     def _start_process(self, memory: int) -> Connection:
-        return Process(self.interpreter, self.ecosystem, self.request.timeout, memory)
+        return Process(self.interpreter, self.ecosystem, self.request.timeout, memory, self.files.sources)
 
     def connect(self) -> Connection:
         """The live worker, with its backend open. One is started if there is none."""

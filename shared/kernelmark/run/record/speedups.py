@@ -6,6 +6,7 @@ from dataclasses import replace
 from kernelmark.measure.statistics import THRESHOLD, Interval, speedup_over_processes, verdict
 from kernelmark.results.row import Row
 from kernelmark.results.text import kernel_label
+from kernelmark.run.record.accuracy import accuracy_against_first
 from kernelmark.run.record.rows import finite
 
 
@@ -21,7 +22,8 @@ def with_speedup(row: Row, baseline: str, speedup: Interval, threshold: float = 
 
 
 def against_first(rows: Sequence[Row]) -> list[Row]:
-    """The same rows, with speed-ups over the first that was timed in the shared rounds."""
+    """The same rows, with speed-ups over the first that was timed in the shared rounds. Errors are compared too."""
+    rows = accuracy_against_first(rows)
     results = list(rows)
     comparable = [place for place, row in enumerate(rows) if row.status == "ok" and "alone" not in row.flags]
     if len(comparable) < 2:

@@ -6,10 +6,11 @@ from typing import Any
 
 from kernelmark.backend import Backend
 from kernelmark.errors import Unsupported, UsageError
+from kernelmark.measure.diagnosis import Diagnosis
 from kernelmark.run import wire
 from kernelmark.run.marker import NOBODY
 from kernelmark.run.protocol import Commands, Fault, Reply
-from kernelmark.run.worker import user_code
+from kernelmark.run.worker import stacks, user_code
 from kernelmark.run.worker.server import Server
 from kernelmark.workloads import Gram
 
@@ -50,9 +51,10 @@ def _failure(server: Server, command: str, error: Exception) -> Reply:
     slot = server.marker.slot
     if isinstance(error, Unsupported):
         return Reply(fault=Fault("unsupported", str(error), slot, certain=True))
+    fault = Fault("error", user_code.describe(error), slot, diagnosis=Diagnosis(stack=stacks.of_exception(error)))
     if server.backend.is_out_of_memory(error):
-        return Reply(fault=Fault("oom", user_code.describe(error), slot, certain=not server.has_case))
-    return Reply(fault=Fault("error", user_code.describe(error), slot), device_broken=not _responds(server.backend))
+        return Reply(fault=replace(fault, status="oom", certain=not server.has_case))
+    return Reply(fault=fault, device_broken=not _responds(server.backend))
 
 
 def _responds(backend: Backend) -> bool:

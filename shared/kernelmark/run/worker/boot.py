@@ -13,10 +13,10 @@ def main() -> None:
         sys.exit(f"the worker needs Python 3.11 or later, not {sys.version.split()[0]}")
     here = os.path.dirname(os.path.realpath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
-    channel, marker, packages = sys.argv[1:]
+    *descriptors, packages = sys.argv[1:]
     os.environ[_PACKAGES] = packages
     import_packages()
-    importlib.import_module("kernelmark.run.worker.main").serve(int(channel), int(marker))
+    importlib.import_module("kernelmark.run.worker.main").serve(*map(int, descriptors))
 
 
 def import_packages() -> None:
