@@ -15,13 +15,13 @@ import kernelmark
 from kernelmark import registry
 from kernelmark.errors import UsageError
 from kernelmark.run.control.ab import ab
-from kernelmark.run.control.code_log import CodeRecord
 from kernelmark.run.control.sequence import CHECK_ONLY
 from kernelmark.run.control.supervisor import Supervisor
 from kernelmark.run.control.worker_life import Worker
+from kernelmark.run.record import journal
 from kernelmark.run.record.listener import Listener
 from kernelmark.run.request import Interpreter, Request
-from kernelmark.run.used_code import name_of_file
+from kernelmark.run.used_code import find, name_of_file
 from kernelmark.tune.tuner import tune
 from kernelmark.workloads import Gram
 
@@ -98,12 +98,13 @@ def test_neighbours_and_the_working_directory_come_before_installed_packages(bar
 
 
 def test_two_files_neighbours_of_one_name_never_mix():
-    # Each is right only with its own neighbours: on loading, in the set-up, in the call, and through a third module.
+    # Each is right only with its own neighbours: on loading, in a hook, the set-up and the call, and through `common`.
     for folder, value in (("a", 2), ("b", 3)):
         parts = "early.VALUE, late.VALUE, importlib.import_module('pkg.called').VALUE, common.VALUE"
+        hook = f"illegal=lambda: __import__('hooked').VALUE != {value}"
         factor = f"np.mean([{parts}]) / {value}"
-        write(**{f"{folder}__{name}": f"VALUE = {value}" for name in ("early", "late", "pkg__called")})
-        write(**{f"{folder}__mine": kernel(folder, "import common, early", "import late", factor)})
+        write(**{f"{folder}__{name}": f"VALUE = {value}" for name in ("early", "hooked", "late", "pkg__called")})
+        write(**{f"{folder}__mine": kernel(folder, "import common, early", "import late", factor, hook)})
         # These two share a folder, and each points its import path at another.
         top = f"sys.path.insert(0, {folder!r}); import early"
         write(**{f"both__{folder}": kernel(f"via_{folder}", top, factor=f"early.VALUE / {value}")})
@@ -183,13 +184,14 @@ def test_the_record_holds_what_was_imported_or_read_and_nothing_else(bare):
 
 def test_names_in_the_record_hold_no_home_folder(monkeypatch):
     monkeypatch.setenv("HOME", "/home/ada")
-    paths = ("/home/ada/project/data/a", "/home/ada/b", "/data/c", "d")
+    paths = ("/home/ada/project/data/a", "/home/ada/b", "/scratch/ada/c", "d")
     assert [name_of_file(path, "/home/ada/project/bench/mine.py") for path in paths] == [
         "neighbour ../data/a",
         "file ~/b",
-        "file /data/c",
+        "file /scratch/$USER/c",
         "file d",
     ]
+    assert find("file /scratch/$USER/c", "mine.py", []) == "/scratch/ada/c"
 
 
 def test_resume_notices_a_file_that_only_a_finished_cases_set_up_read():
@@ -204,12 +206,22 @@ def test_resume_notices_a_file_that_only_a_finished_cases_set_up_read():
     assert "the file factor.txt changed; starting anew" in notes.text
 
 
+def test_resume_notices_a_change_in_kernelmark_itself(monkeypatch):
+    request = Request(workloads=["gram"], kernels=["tuned"], resume=True, **ONE_CASE)
+    (first,) = kernelmark.benchmark(request)
+    monkeypatch.setattr(journal, "digest_of_file", lambda path: "edited")
+    assert kernelmark.benchmark(request)[0].run_id != first.run_id
+
+
 def test_one_runs_rows_never_come_from_two_versions():
-    record = CodeRecord(["mine.py"])
-    record.add("mine.py", "module helper", "1")
-    record.add("mine.py", "module helper", "2")
-    with pytest.raises(UsageError, match="the module helper changed during the run"):
-        record.code()
+    write(helper="", mine=kernel("mine", "import helper"))
+    with closing(Worker(Request(load=["mine.py"]))) as worker:
+        worker.connect()
+        worker.close()
+        write(helper="EDITED = True")
+        worker.connect()
+        with pytest.raises(UsageError, match="the module helper changed during the run"):
+            worker.code()
 
 
 def test_a_winner_goes_stale_with_its_code_and_is_named(monkeypatch):

@@ -26,6 +26,7 @@ MADE = "made"  # in place of a digest, for what the kernel wrote itself: that is
 EVERY_FILE = ""  # in place of a kernel file, for installed modules, which all kernel files share
 
 _DIGEST_LENGTH = 16
+_USER = "/$USER/"  # in place of a folder that is named after the user, as in /scratch/ada
 
 
 def digest_of_text(text: str) -> str:
@@ -57,7 +58,7 @@ def find_module(name: str, folders: Sequence[str]) -> str | None:
 
 def find(name: str, kernel_file: str, import_folders: Sequence[str]) -> str | None:
     """The path that a name in a kernel file's record stands for here."""
-    kind, _, rest = name.partition(" ")
+    kind, _, rest = name.replace(_USER, f"/{Path.home().name}/").partition(" ")
     if kind == "module":
         return find_module(rest, import_folders)
     if kind == "package":
@@ -69,7 +70,12 @@ def find(name: str, kernel_file: str, import_folders: Sequence[str]) -> str | No
 
 
 def name_of_file(opened: str, kernel_file: str) -> str:
-    """A name for a path as a kernel gave it. It never holds the user's home folder."""
+    """A name for a path as a kernel gave it. It holds neither the user's home folder nor their name."""
+    name = _name_of_file(opened, kernel_file)
+    return name.replace(f"/{Path.home().name}/", _USER)
+
+
+def _name_of_file(opened: str, kernel_file: str) -> str:
     if not os.path.isabs(opened):
         return f"file {os.path.normpath(opened)}"
     path, folder, home = Path(os.path.normpath(opened)), Path(kernel_file).parent, Path.home()

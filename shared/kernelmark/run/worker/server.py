@@ -3,6 +3,8 @@
 import json
 import platform
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -133,17 +135,21 @@ class Server:
         self.backend.close()
         self.closed = True
 
-    def space(self, case: CaseKey, kernel: str, pinned: dict[str, list[Any]]) -> list[Config]:
-        made, found = self._make(case), self.kernels[case.workload, kernel]
-        self._running[USER_FILE] = case.workload, kernel
+    @contextmanager
+    def _hooks_of(self, workload: str, kernel: str) -> Iterator[Kernel]:
+        """A kernel's hooks run under the request's timeout, and find their own file's neighbours."""
+        self._running[USER_FILE] = workload, kernel
         with self.marker.running(USER_FILE):
+            yield self.kernels[workload, kernel]
+
+    def space(self, case: CaseKey, kernel: str, pinned: dict[str, list[Any]]) -> list[Config]:
+        made = self._make(case)
+        with self._hooks_of(case.workload, kernel) as found:
             return _portable(found.configs(made, self.backend, pinned))
 
     def configure(self, case: CaseKey, kernel: str, chosen: list[Config]) -> list[Configured]:
-        made, found = self._make(case), self.kernels[case.workload, kernel]
-        self._running[USER_FILE] = case.workload, kernel
-        results = []
-        with self.marker.running(USER_FILE):
+        made, results = self._make(case), []
+        with self._hooks_of(case.workload, kernel) as found:
             for config in _portable([found.complete(made, self.backend, partial) for partial in chosen]):
                 illegal = found.ask(found.illegal, made, self.backend, config)
                 known_fault = None if illegal else found.ask(found.known_fault, made, self.backend, config)
@@ -151,14 +157,14 @@ class Server:
         return results
 
     def offers(self, case: CaseKey, kernel: str, config: Config) -> bool:
-        made, found = self._make(case), self.kernels[case.workload, kernel]
-        with self.marker.running(USER_FILE):
+        made = self._make(case)
+        with self._hooks_of(case.workload, kernel) as found:
             return all(found.offers(name, made, self.backend, config) for name in found.space)
 
     def legality(self, cases: list[CaseKey], kernel: str, config: Config, pinned: list[str]) -> str:
         made = [self._make(case) for case in cases]
-        with self.marker.running(USER_FILE):
-            return rule_for(self.kernels[cases[0].workload, kernel], self.backend, config, pinned, made)
+        with self._hooks_of(cases[0].workload, kernel) as found:
+            return rule_for(found, self.backend, config, pinned, made)
 
     def begin(self, case: CaseKey) -> None:
         made = self._make(case)
