@@ -9,6 +9,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # tests run side by side
 
 import pytest
 from hypothesis import settings
+from simulated_machine import Machine
 
 from kernelmark.backend import Settings
 from kernelmark.backends.numpy.device import NumPy
@@ -47,6 +48,11 @@ def cli():
         return done
 
     return run
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    return Machine(monkeypatch)
 
 
 @pytest.fixture

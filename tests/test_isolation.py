@@ -106,9 +106,8 @@ def test_the_state_that_was_timed_is_checked(cli, kernels):
             return kernelmark.Plan(run, reset=tiles.clear)
     """)
     rows = cli("run", *SMALL, "--load", file, "--format", "json", status=1).rows
-    assert [(row["status"], (row["message"] or "")[:15]) for row in rows] == [("ok", "")] * 2 + [
-        ("wrong", "as it was timed")
-    ] * 2
+    assert [row["status"] for row in rows] == ["ok", "ok", "wrong", "wrong"]
+    assert all("checked call" in row["message"] for row in rows[2:])
 
 
 def test_a_cache_keyed_on_the_values_is_caught(cli, kernels):

@@ -42,6 +42,9 @@ class Simulated:
             timings.append(Timing(1e9 * seconds, 1e9 * seconds))
         return timings
 
+    def earlier_calls(self, kernel):
+        return []
+
     def reallocate(self):
         self.allocations += 1
 
@@ -85,6 +88,39 @@ def test_rounds_are_shuffled_over_several_allocations():
     assert 0.35 < rounds[:, 0].mean() < 0.65
     assert timer.allocations >= ALLOCATIONS
     assert min(timer.ran) >= 0.2
+
+
+class Cooling(Simulated):
+    """A reallocation idles the device for a second, and it then runs at half speed for 50 ms."""
+
+    cold_until = 0.0
+
+    def __init__(self, count, noise):
+        super().__init__(*[lambda ran: 4e-3 if self.now < self.cold_until else 2e-3] * count, noise=noise)
+
+    def reallocate(self):
+        super().reallocate()
+        self.now += 1
+        self.cold_until = self.now + 0.05
+
+
+def test_a_large_case_is_not_sampled_in_the_wake_of_its_reallocations():
+    timer = Cooling(2, noise=0)
+    for series in sample(timer, Random(0)).values():
+        assert len(series.ns) > 100
+        assert max(series.ns) == pytest.approx(2e6)
+    assert timer.allocations == ALLOCATIONS
+
+
+def test_reallocating_does_not_count_against_the_budget():
+    (series,) = sample(Cooling(1, noise=0.2), Random(0)).values()
+    assert sum(series.ns) > 0.9e9
+
+
+def test_checked_calls_count_towards_the_warm_up():
+    timer = Simulated(steady(1e-3), noise=0)
+    timer.earlier_calls = lambda kernel: [Timing(1e6, 1e6)] * 120
+    assert sample(timer, Random(0))[0].warmup_calls == pytest.approx(80, abs=5)
 
 
 def test_quick_calls_are_batched():

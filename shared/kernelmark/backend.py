@@ -7,10 +7,11 @@ description; the worker alone opens the `Backend`, and so imports the framework.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, NamedTuple
+from zlib import crc32
 
 import numpy as np
 
@@ -104,6 +105,17 @@ class Timing(NamedTuple):
 
     ns: float
     host_ns: float
+    waited_ns: float = 0.0  # that the worker's threads spent waiting for a CPU; the worker fills it in
+
+
+State = dict[str, Any]  # the value of each of a framework's switches, as JSON
+
+
+class Switch(NamedTuple):
+    """A process-wide setting that changes how kernels run. `read` gives None where it has no value."""
+
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
 
 
 class Backend(ABC):
@@ -137,11 +149,37 @@ class Backend(ABC):
         # Few inputs hold NaN, and allowing for it is several times slower.
         return np.array_equal(values, tensor.values) or np.array_equal(values, tensor.values, equal_nan=True)
 
+    def guards_hold(self, array: Array) -> bool:
+        """Whether the memory around an input is untouched, where `upload` puts guard values there."""
+        return True
+
+    def fingerprint(self, array: Array) -> Hashable:
+        """A small value that changes with any bit of an output. Raises `TypeError` as `download` does."""
+        values, dtype = self.download(array)
+        return dtype, values.shape, crc32(np.ascontiguousarray(values).data)
+
     def poison(self, array: Array) -> None:  # noqa: B027
         """Fill an output with NaN, where arrays are mutable, so that recycled memory holds no answer."""
 
     def wait(self, result: Any) -> None:  # noqa: B027
         """Return once the device has finished all that was asked of it."""
+
+    @classmethod
+    def switches(cls) -> Mapping[str, Switch]:
+        """The framework's global state, in the order in which to restore it. `threads` is also a row's column."""
+        return {}
+
+    @classmethod
+    def save_state(cls) -> State:
+        """It needs no open backend, so a caller can also undo what opening one changes."""
+        return {name: switch.read() for name, switch in cls.switches().items()}
+
+    @classmethod
+    def restore_state(cls, state: State) -> None:
+        """Only switches that differ are written, since writing one can restart a thread pool."""
+        for name, switch in cls.switches().items():
+            if state.get(name) is not None and switch.read() != state[name]:
+                switch.write(state[name])
 
     def admit(self, case: Case) -> None:  # noqa: B027
         """Raise `Unsupported` or `MemoryError` for a case that no kernel could run on this device."""

@@ -54,8 +54,8 @@ def _sections(changes: Sequence[Change], stats: bool) -> Iterator[Table]:
                     details.append(
                         names | {"side": side, "median": text.duration(row.median_ns)} | statistics_cells(row)
                     )
-            if change.reason and not change.ratio:
-                notes.append(f"{change.row.kernel or case}: {change.verdict}: {change.reason}")
+            if reason := change.withheld if change.ratio else change.reason:
+                notes.append(f"{change.row.kernel or case}: {change.verdict}: {reason}")
             if change.after and "less-accurate" in change.after.flags:
                 notes.append(f"{change.row.kernel}: {change.after.message}")
     title = f"{first.workload} {shared}".strip() + f" on {first.device} ({first.backend})"
@@ -89,7 +89,10 @@ def change_record(change: Change) -> dict[str, Any]:
         "ratio": change.ratio and change.ratio.estimate,
         "ratio_low": low,
         "ratio_high": high,
-        **{name: getattr(change, name) for name in ("verdict", "reason", "threshold", "method", "fails_gate")},
+        **{
+            name: getattr(change, name)
+            for name in ("verdict", "reason", "withheld", "threshold", "method", "fails_gate")
+        },
         "differences": {name: [old, new] for name, old, new in differences([change])},
         "before": change.before and printed(change.before),
         "after": change.after and printed(change.after),

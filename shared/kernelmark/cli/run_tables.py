@@ -19,10 +19,10 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list
     return list(groups.values())
 
 
-def environment(row: Row) -> str:
+def environment(row: Row, with_threads: bool = True) -> str:
     facts = [
         f"{row.timer} timer, {row.cache} cache",
-        row.threads and f"{row.threads} threads",
+        with_threads and row.threads and f"{row.threads} threads",
         row.driver,
         *(f"{name} {version}" for name, version in row.versions.items()),
         row.label,
@@ -67,9 +67,15 @@ def result_cells(row: Row, stats: bool, brief: bool = False) -> dict[str, str]:
 
 def messages(rows: Iterable[Row], where: Callable[[Row], str]) -> list[str]:
     """Each reason once, however many rows give it."""
-    groups = grouped((row for row in rows if row.message), lambda row: (row.kernel, row.status, row.message))
+
+    def reason(row: Row) -> str:
+        parts = [(row.status, row.message), (row.verdict, row.verdict_reason)]
+        return "; ".join(f"{result}: {why}" for result, why in parts if why)
+
+    explained = [row for row in rows if row.message or row.verdict_reason]
+    groups = grouped(explained, lambda row: (row.kernel, reason(row)))
     return [
-        f"{first.kernel}, {f'{len(rest) + 1} rows' if rest else where(first)}: {first.status}: {first.message}"
+        f"{first.kernel}, {f'{len(rest) + 1} rows' if rest else where(first)}: {reason(first)}"
         for first, *rest in groups
     ]
 
@@ -79,7 +85,17 @@ def legend(rows: Iterable[Row]) -> Iterator[Table]:
         yield Table(notes=[f"{flag}: {FLAGS[flag]}" for flag in flags])
 
 
-def _workload_section(rows: Sequence[Row], stats: bool) -> Table:
+def _state(row: Row) -> dict[str, str]:
+    return {name: str(value) for name, value in ({"threads": row.threads} | row.state).items() if value is not None}
+
+
+def _differing_switches(rows: Sequence[Row]) -> list[str]:
+    states = [_state(row) for row in rows]
+    names = dict.fromkeys(name for state in states for name in state)
+    return [name for name in names if len({state[name] for state in states if name in state}) > 1]
+
+
+def _workload_section(rows: Sequence[Row], stats: bool, switches: Sequence[str]) -> Table:
     shared, own = text.factored([row.case for row in rows])
     lines = []
     for same_case in grouped(rows, lambda row: row.case):
@@ -92,15 +108,17 @@ def _workload_section(rows: Sequence[Row], stats: bool) -> Table:
             )
             case = own[row.case] if row is same_case[0] and len(own) > 1 else ""
             stage = "" if row.stage == "run" else row.stage
-            lines.append({"case": case, "kernel": name, "stage": stage} | result_cells(row, stats))
+            state = {switch: _state(row).get(switch, "") for switch in switches}
+            lines.append({"case": case, "kernel": name, "stage": stage} | state | result_cells(row, stats))
     notes = messages(rows, lambda row: own[row.case] if len(own) > 1 else shared)
     return Table(f"{rows[0].workload} {shared}".strip(), lines, notes)
 
 
 def run_sections(rows: Sequence[Row], stats: bool) -> Iterator[Table]:
-    for same_run in grouped(rows, lambda row: (row.run_id, environment(row))):
-        yield Table(environment(same_run[0]))
+    for same_run in grouped(rows, lambda row: (row.run_id, environment(row, with_threads=False))):
+        switches = _differing_switches(same_run)
+        yield Table(environment(same_run[0], "threads" not in switches))
         for same_workload in grouped(same_run, lambda row: row.workload):
-            yield _workload_section(same_workload, stats)
+            yield _workload_section(same_workload, stats, switches)
     yield from explanation_tables(rows)
     yield from legend(rows)

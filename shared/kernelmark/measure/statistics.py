@@ -7,11 +7,15 @@ from math import inf, lgamma, log, pi
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 ALPHA = 0.05
 THRESHOLD = 0.02
 FEWEST_ROUNDS = 7  # below this, no interval for a median reaches the confidence 1 − ALPHA
+
+_STALL = 1.5  # a sample that takes this many times the median has stalled
+_STALLED_SHARE = 0.15  # of the time that the median accounts for
+_STARVED_SHARE = 0.1
 
 
 class Interval(NamedTuple):
@@ -118,6 +122,25 @@ def drifted(samples: Sequence[float], tolerance: float = 0.1) -> bool:
         return False
     first, last = median_interval(samples[:third]), median_interval(samples[-third:])
     return max(first.low / last.high, last.low / first.high) > 1 + tolerance
+
+
+def stall_excess(samples: ArrayLike, waited: ArrayLike) -> NDArray[np.float64]:
+    """How far each sample stalled beyond the median. Time spent waiting for a CPU is not the kernel's stall."""
+    middle = np.median(np.asarray(samples))
+    own = np.asarray(samples) - np.asarray(waited)
+    return np.where(own > _STALL * middle, own - middle, 0.0)
+
+
+def stalls(samples: ArrayLike, waited: ArrayLike, forgiven: int = 2) -> bool:
+    """Whether stalls add much to the total time. The worst few are forgiven, since any machine has its hiccups."""
+    excess = np.sort(stall_excess(samples, waited))
+    counted = excess[: max(len(excess) - forgiven, 0)]
+    return bool(counted.sum() > _STALLED_SHARE * len(excess) * np.median(np.asarray(samples)))
+
+
+def starved(samples: ArrayLike, waited: ArrayLike) -> bool:
+    """Whether waiting for a CPU is a good part of the median sample."""
+    return bool(np.median(np.asarray(waited) / np.asarray(samples)) > _STARVED_SHARE)
 
 
 class Mean(NamedTuple):

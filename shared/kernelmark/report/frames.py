@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import polars as pl
 
 from kernelmark.results import text
+from kernelmark.results.doubts import UNTRUSTED
 from kernelmark.results.row import FAILURES
 
 TIMING = ("timer", "cache")
@@ -25,6 +26,7 @@ def flagged(flag: str) -> pl.Expr:
 
 
 FAILED = pl.col("status").is_in(FAILURES) & ~flagged("known-fault")
+TRUSTED = ~pl.any_horizontal(flagged(flag) for flag in UNTRUSTED)
 
 
 def translated(column: pl.Series, translate: Callable[[str], str]) -> pl.Series:

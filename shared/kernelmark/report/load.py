@@ -19,7 +19,7 @@ from kernelmark.results.row import IDENTITY, SCHEMA_VERSION, STATUSES, Row, requ
 from kernelmark.run.plan.cases import PARITY_SUITES
 
 _UNUSED = (
-    *("calls_per_sample", "warmup_calls", "host_median_ns", "compile_ns", "tokens"),
+    *("calls_per_sample", "warmup_calls", "calls_checked", "compile_ns", "tokens"),
     *("row_error", "max_error", "rmse", "rows_checked", "memory_peak_bytes", "memory_warm_bytes", "memory_end_bytes"),
 )
 _COLUMNS = pl.DataFrame(SCHEMA.empty_table()).drop("samples_ns", *_UNUSED).schema

@@ -102,7 +102,8 @@ def speedup_cell(row: Record) -> Cell:
         return (
             Cell("default" if "default" in row["flags"] else "baseline", style="quiet") if row["speedup"] else Cell("")
         )
-    cell = ratio_cell(row["speedup"], row["speedup_low"], row["speedup_high"], row["verdict"])
+    verdict = ": ".join(filter(None, [row["verdict"], row["verdict_reason"]]))
+    cell = ratio_cell(row["speedup"], row["speedup_low"], row["speedup_high"], verdict)
     kernel, _, config = (row["baseline"] or "").partition("(")
     other = kernel if kernel != row["kernel"] else "default" if row["stage"] == "final" else config.removesuffix(")")
     return cell._replace(text=f"{cell.text} {other[:24]}{'…' * (len(other) > 24)}".strip())

@@ -7,7 +7,8 @@ from math import inf
 from statistics import median
 from typing import Any
 
-from kernelmark.measure.statistics import THRESHOLD, Interval, Mean, ratio_of_means, ratio_of_medians, verdict
+from kernelmark.measure.statistics import THRESHOLD, Interval, Mean, ratio_of_means, ratio_of_medians
+from kernelmark.results import doubts
 from kernelmark.results.pairing import Key, pair
 from kernelmark.results.row import Row
 
@@ -29,6 +30,7 @@ class Change:
     ratio: Interval | None = None  # after / before: above 1 is slower
     threshold: float | None = None
     method: str | None = None
+    withheld: str | None = None  # why the verdict is `inconclusive`, where more samples wouldn't help
 
     @property
     def row(self) -> Row:
@@ -40,7 +42,16 @@ class Change:
     @property
     def fails_gate(self) -> bool:
         passing = ("same", "faster", "inconclusive", "new", "fixed", "unchanged")
-        return self.verdict not in passing or bool(self.after and self.after.failed)
+        return self.verdict not in passing or bool(self.after and self.after.failed) or self._slower_by_new_stalls
+
+    @property
+    def _slower_by_new_stalls(self) -> bool:
+        """The medians hide such a change, so it has no verdict, but it is a regression all the same."""
+        before, after = self.before, self.after
+        if not (self.withheld and before and after and self.ratio and doubts.trusted(before) and doubts.trusted(after)):
+            return False
+        overall = doubts.speedup_with_stalls(before, after, 1 / self.ratio.estimate)
+        return "stalls" in after.flags and "stalls" not in before.flags and overall < 1 / (1 + LOOSE_THRESHOLD)
 
 
 def mean_of(row: Row) -> Mean:
@@ -54,7 +65,8 @@ def mean_of(row: Row) -> Mean:
 def _timed(before: Row, after: Row, threshold: float | None) -> Change:
     times, usual = (before.median_ns, after.median_ns), LOOSE_THRESHOLD
     processes = min(len(row.process_samples or [1]) for row in (before, after))
-    if before.run_id == after.run_id and after.stage == "after" and after.speedup:
+    paired = before.run_id == after.run_id and after.stage == "after"
+    if paired and after.speedup:
         ratio = Interval(after.speedup, after.speedup_low or 0.0, after.speedup_high or inf).inverse()
         method, usual = f"{processes} pairs of processes", THRESHOLD
     elif not (before.samples_ns and after.samples_ns):
@@ -71,7 +83,8 @@ def _timed(before: Row, after: Row, threshold: float | None) -> Change:
     if threshold is None and usual == LOOSE_THRESHOLD:
         reason = f"the threshold is {usual:.0%}; {THRESHOLD:.0%} needs `ab`, or --processes {ENOUGH_PROCESSES} a side"
     threshold = usual if threshold is None else threshold
-    return Change(before, after, verdict(ratio.inverse(), threshold), reason, *times, ratio, threshold, method)
+    found, withheld = doubts.judge(before, after, ratio.inverse(), threshold, paired=paired)
+    return Change(before, after, found, reason, *times, ratio, threshold, method, withheld)
 
 
 def _conditions(row: Row) -> dict[str, str]:
@@ -146,9 +159,16 @@ def _facts(row: Row) -> dict[str, Any]:
     return {**row.versions, **{name: getattr(row, name) for name in names}, **variables}
 
 
+def _both_facts(before: Row, after: Row) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A switch counts only where both rows record it, which older rows don't."""
+    shared = [name for name in before.state if name in after.state]
+    old, new = ({name: str(row.state[name]) for name in shared} | _facts(row) for row in (before, after))
+    return old, new
+
+
 def differences(changes: Iterable[Change]) -> list[tuple[str, str, str]]:
     """What differs between the two sides' environments, as (name, before, after)."""
-    sides = [(_facts(change.before), _facts(change.after)) for change in changes if change.before and change.after]
+    sides = [_both_facts(change.before, change.after) for change in changes if change.before and change.after]
     found = [
         (name, str(old.get(name) or "(none)"), str(new.get(name) or "(none)"))
         for old, new in sides

@@ -18,6 +18,7 @@ from kernelmark.results.row import Row
 JSON_COLUMNS = frozenset(f.name for f in fields(Row) if get_origin(f.type) is dict)
 _CODE = b"kernelmark.code"
 _SCALARS = {
+    bool: pa.bool_(),
     int: pa.int64(),
     float: pa.float64(),
     str: pa.string(),

@@ -12,8 +12,11 @@ FAILURES = frozenset({"wrong", "timeout", "crashed", "error"})
 
 FLAGS = {
     "drift": "the time changed during sampling",
-    "above-peak": "the rate is above the device's peak",
     "bad-timer": "the timer failed its checks, so nothing was timed",
+    "above-peak": "the rate is above the device's peak, so it gets no verdict",
+    "starved": "the worker had to wait for a CPU, so the time is not compared with other runs'",
+    "stalls": "some calls take far longer than the median shows",
+    "busy-threads": "its threads keep running between its calls",
     "throttled": "the device lowered its clocks",
     "alone": "timed apart from the other kernels, so not compared with them",
     "tuned": "the configuration is a saved winner",
@@ -69,6 +72,8 @@ class Row:
     median_low_ns: float | None = None
     median_high_ns: float | None = None
     host_median_ns: float | None = None
+    waited_ns: float | None = None  # the median wait for a CPU
+    stall_ns: float | None = None  # what the calls that stall add to the average call
 
     # Against the kernel named here, which was sampled in the same rounds. Above 1 is faster.
     baseline: str | None = None
@@ -76,6 +81,7 @@ class Row:
     speedup_low: float | None = None
     speedup_high: float | None = None
     verdict: str | None = None
+    verdict_reason: str | None = None  # why the verdict is `inconclusive`, where more samples wouldn't help
 
     precision: str | None = None
     rel_error: float | None = None
@@ -84,6 +90,8 @@ class Row:
     max_error: float | None = None
     rmse: float | None = None
     rows_checked: int | None = None
+    calls_checked: int | None = None  # repeats of the timed call
+    repeatable: bool | None = None  # whether those gave the same bits for the same inputs
 
     flops: int | None = None
     bytes: int | None = None
@@ -99,6 +107,7 @@ class Row:
     versions: dict[str, str] = field(default_factory=dict)
     driver: str | None = None
     threads: int | None = None
+    state: dict[str, Any] = field(default_factory=dict)  # the framework's switches, as this kernel has them
     platform: str | None = None
     commit: str | None = None
 

@@ -7,7 +7,7 @@ the supervisor calls them on a `Connection`, so mypy checks both ends. `wire.py`
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from kernelmark.backend import Device, Ecosystem, Settings, Timing
+from kernelmark.backend import Device, Ecosystem, Settings, State, Timing
 from kernelmark.measure.contract import Finding
 from kernelmark.measure.diagnosis import Diagnosis
 from kernelmark.measure.parity import Parity
@@ -108,12 +108,21 @@ class FirstCheck:
     compile_ns: float
     memory_peak_bytes: int | None
     details: dict[str, Any]
+    state: State  # the global state that the kernel runs under
+
+
+class CheckedCalls(NamedTuple):
+    """Repeats of the timed call that have all passed."""
+
+    timings: list[Timing]  # by the host's clock
+    repeatable: bool  # whether the same inputs always gave the same bits
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceState:
     memory: int | None  # the bytes now allocated
     conditions: dict[str, Any]  # clocks and the like
+    switches: dict[str, State]  # each kernel's global state, by its slot as text, since JSON's keys are
 
 
 class Commands(Protocol):
@@ -160,6 +169,12 @@ class Commands(Protocol):
     def check(self, slot: Slot, kernel: str, config: Config, timed: bool) -> FirstCheck:
         """Set a kernel up, and check it on the inputs that all the kernels share."""
 
+    def threads_come_to_rest(self, slot: Slot) -> bool:
+        """Whether, after a call, the threads that kernels have started soon stop working."""
+
+    def check_many_calls(self, slot: Slot, budget_s: float) -> CheckedCalls:
+        """Check repeats of the call that is to be timed, on changing values."""
+
     def time(self, schedule: list[tuple[Slot, int]]) -> list[Timing]:
         """Take one sample for each slot and number of calls, in order."""
 
@@ -167,12 +182,12 @@ class Commands(Protocol):
         """Move the inputs to other memory, and bind these kernels to it."""
 
     def state(self) -> DeviceState:
-        """Read the device's memory use and clocks."""
+        """Read the device's memory use and clocks, and the kernels' global state."""
 
     def require_unchanged_inputs(self) -> None:
         """Fail if sampling has changed an input."""
 
-    def check_timed_call(self, slot: Slot) -> None:
+    def check_timed_call(self, slot: Slot, budget_s: float) -> CheckedCalls:
         """Check the very call that was timed, in the state that timing left it in."""
 
     def check_new_inputs(self, slot: Slot, host_ns: float | None) -> None:

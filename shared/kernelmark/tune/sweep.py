@@ -50,9 +50,14 @@ class Effort:
         return legal if self.exhaustive else min(self.budget or MOST_TRIALS, legal)
 
 
+def _believed_ns(row: Row) -> float | None:
+    """A trial's time, unless it is impossible. Such a time must not steer the search, or take a finalist's place."""
+    return None if "above-peak" in row.flags else row.median_ns
+
+
 def pick_winner(rows: Sequence[Row], default: Candidate) -> Row | None:
     """Among a final's rows, the default wins unless another configuration is clearly faster."""
-    right = [row for row in rows if row.status == "ok" and "alone" not in row.flags]
+    right = [row for row in rows if row.status == "ok" and not {"alone", "above-peak"} & {*row.flags}]
     default_row = next((row for row in right if key_of(row) == default.key), None)
     contenders = [row for row in right if row.verdict == "faster"] if default_row else right
     return max(contenders, key=lambda row: row.speedup or 1, default=default_row)
@@ -96,11 +101,11 @@ class Sweep:
             if row.status == "checked":
                 raise UsageError(f"{row.kernel} is only checked on this device, never timed, so it can't be tuned here")
             self.trials[key_of(row)] = row
-            best_ns = min(best_ns, row.median_ns or inf)
+            best_ns = min(best_ns, _believed_ns(row) or inf)
             if key_of(row) in numbers:  # the default may lie outside the space
                 done += 1
                 if search:
-                    search.tell(numbers[key_of(row)], row.median_ns)
+                    search.tell(numbers[key_of(row)], _believed_ns(row))
 
         def batches() -> Iterator[list[Candidate]]:
             if not default.refusal and default.key not in self.trials:
@@ -155,14 +160,14 @@ class Sweep:
         default = self.trials.get(self.space.default.key)
         limit = 0.9 * ((default and default.median_ns) or inf)
         left_out = {key_of(row) for row in finals if "winner" in row.flags or row.status != "ok"}
-        faster = [row for key, row in self.trials.items() if (row.median_ns or inf) < limit and key not in left_out]
+        faster = [row for key, row in self.trials.items() if (_believed_ns(row) or inf) < limit and key not in left_out]
         return [row.config for row in sorted(faster, key=lambda row: row.median_ns or inf)[:RUNNERS_UP]]
 
     def _hold_finals(self) -> list[Row]:
         """The incumbents meet the best trials. If all of those fail the second check, the next best get their turn."""
         incumbents = self._incumbents()
         taken = {candidate.key for candidate in incumbents}
-        timed = [row for key, row in self.trials.items() if row.median_ns and key not in taken]
+        timed = [row for key, row in self.trials.items() if _believed_ns(row) and key not in taken]
         waiting = [Candidate(row.kernel, row.config) for row in sorted(timed, key=lambda row: row.median_ns or inf)]
         if not incumbents and not waiting:
             return []

@@ -41,6 +41,7 @@ def _sample_briefly(best_ns: float, timers: Sequence[Timer], rng: Random) -> lis
 
 
 def trial(supervisor: Supervisor, candidate: Candidate, task: Task, stamp: Stamp, best_ns: float = inf) -> Row:
+    supervisor.worker.measure_peaks()
     procedure = Procedure(partial(_sample_briefly, best_ns), check_again=False)
     row = supervisor.row(stamp, task, candidate, supervisor.measure(task.case, [candidate], procedure))
     cut = row.samples_ns and len(row.samples_ns) < _FEWEST_SAMPLES
@@ -50,6 +51,7 @@ def trial(supervisor: Supervisor, candidate: Candidate, task: Task, stamp: Stamp
 def final(supervisor: Supervisor, candidates: Sequence[Candidate], task: Task, stamp: Stamp) -> list[Row]:
     """Interleaved in a fresh worker, against the first candidate, and with the second check."""
     supervisor.worker.close_if_used()
+    supervisor.worker.measure_peaks()
     outcomes = supervisor.measure(task.case, candidates, Procedure())
     rows = [
         supervisor.row(stamp, task, candidate, [outcome])

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 from kernelmark.backend import Array
 from kernelmark.errors import UsageError, unknown
 from kernelmark.workloads.draws import Draw, ExposingDraw, draw_number
+from kernelmark.workloads.guards import guarded
 from kernelmark.workloads.parameters import Derived, parameter, parse, spell
 from kernelmark.workloads.precision import ITEM_SIZE, DType
 from kernelmark.workloads.reference import Reference
@@ -153,4 +154,4 @@ class Case(ABC):
 
 
 def empty_like(array: Array, shape: tuple[int, ...], xp: Any) -> Array:
-    return xp.empty(shape, dtype=array.dtype, device=array.device)
+    return guarded(xp, shape, array.dtype, array.device)

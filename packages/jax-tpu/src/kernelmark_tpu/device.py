@@ -1,7 +1,7 @@
 """The backend. Its device is a whole slice, unless `tpu:N` names one chip."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import distributions
 from importlib.util import find_spec
 from typing import Any
@@ -15,7 +15,7 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.experimental.pallas import tpu as pltpu
 from numpy.typing import NDArray
 
-from kernelmark.backend import HOST_TIMER, Array, Backend, Device, Job, Settings, Timing
+from kernelmark.backend import HOST_TIMER, Array, Backend, Device, Job, Settings, Switch, Timing
 from kernelmark.backends.host import cpu_name
 from kernelmark.errors import Unsupported, UsageError
 from kernelmark.workloads import Case
@@ -88,6 +88,17 @@ def _describe_cpu(reason: str | None, devices: int) -> dict[str, Any]:
     }
 
 
+def _option(name: str) -> Switch:
+    """An option that isn't set is None to JAX, which a switch can't be restored to."""
+    return Switch(
+        lambda: "unset" if getattr(jax.config, name) is None else getattr(jax.config, name),
+        lambda value: jax.config.update(name, None if value == "unset" else value),
+    )
+
+
+_SWITCHES = {name: _option(name) for name in ("jax_default_matmul_precision", "jax_enable_x64", "jax_disable_jit")}
+
+
 class Jax(Backend):
     """`devices` are those that a kernel may use, and `mesh` is where its inputs arrive."""
 
@@ -119,6 +130,10 @@ class Jax(Backend):
         )
         self._interpreter = interpreter.Watch(self.on_tpu)
         self._uploads: WeakValueDictionary[Tensor, Array] = WeakValueDictionary()
+
+    @classmethod
+    def switches(cls) -> Mapping[str, Switch]:
+        return _SWITCHES
 
     def admit(self, case: Case) -> None:
         if not case.contiguous:

@@ -2,18 +2,19 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from importlib.util import find_spec
 from typing import Any
 
 import torch
 
-from kernelmark.backend import HOST_TIMER, Call, Device, Job, Settings, Timing
+from kernelmark.backend import HOST_TIMER, Array, Call, Device, Job, Settings, Timing
 from kernelmark.backends.nvidia import Monitor, require_no_card
 from kernelmark.backends.torch.device import Accelerator, Cpu, Torch, open_device, versions
 from kernelmark.errors import Unsupported
 from kernelmark_cuda import toolchain
 from kernelmark_cuda.ceilings import ceilings
+from kernelmark_cuda.checksums import checksums
 from kernelmark_cuda.fence import Fence, NoFence
 from kernelmark_cuda.timers import Stopwatch, as_graph
 
@@ -92,6 +93,9 @@ class Cuda(Accelerator):
                 return call()
 
         return unjoined
+
+    def fingerprint(self, array: Array) -> Hashable:
+        return checksums(self.plain(array))
 
     def wait(self, result: Any) -> None:
         torch.cuda.synchronize()

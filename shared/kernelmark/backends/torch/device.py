@@ -2,6 +2,7 @@
 
 import sys
 from abc import abstractmethod
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib import metadata
 from typing import Any, ClassVar
@@ -9,10 +10,12 @@ from typing import Any, ClassVar
 import torch
 from numpy.typing import NDArray
 
-from kernelmark.backend import HOST_TIMER, Array, Backend, Call, Device, Settings
-from kernelmark.backends.host import cpu_name
+from kernelmark.backend import HOST_TIMER, Array, Backend, Call, Device, Settings, Switch
+from kernelmark.backends.host import COPIED_FLOATS, cpu_name, peak_bandwidth, peak_flops
+from kernelmark.backends.torch.switches import switches
 from kernelmark.errors import Unsupported, UsageError
-from kernelmark.workloads import Case
+from kernelmark.workloads import Case, guards
+from kernelmark.workloads.precision import ROUNDOFF
 from kernelmark.workloads.tensor import Tensor
 
 _MOST_RECOMPILES = 256  # of one function on one case, as when it is tuned
@@ -32,24 +35,42 @@ class Torch(Backend):
     out_of_memory: ClassVar[tuple[str, ...]] = ()  # how the device words it in a plain RuntimeError
 
     def upload(self, tensor: Tensor) -> Array:
-        array = torch.empty(tensor.shape, dtype=getattr(torch, tensor.dtype), device=self.torch_device)
-        return self.refill(array, tensor)
+        array = guards.guarded(torch, tensor.shape, getattr(torch, tensor.dtype), self.torch_device)
+        return self.refill(array.detach(), tensor)
+
+    def guards_hold(self, array: Array) -> bool:
+        return guards.intact(torch.empty(0, dtype=torch.uint8, device=array.device).set_(array.untyped_storage()))
 
     def refill(self, array: Array, tensor: Tensor) -> Array:
         array.detach().copy_(torch.tensor(tensor.values, dtype=array.dtype, device="cpu"))
         return array
 
-    def download(self, array: Array) -> tuple[NDArray[Any], str]:
-        if not isinstance(array, torch.Tensor):
-            raise TypeError(f"expected a torch tensor, not {type(array).__name__}")
+    def plain(self, array: Array) -> Array:
+        """An output's memory as an ordinary tensor, without whatever a subclass would compute when it is read."""
+        kind = type(array)
+        if not issubclass(kind, torch.Tensor):
+            raise TypeError(f"expected a torch tensor, not {kind.__name__}")
+        if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise TypeError(
+                f"returned a {kind.__name__}, which may compute its values when read; return a plain tensor"
+            )
+        with torch._C.DisableTorchFunctionSubclass():
+            array = torch.Tensor.detach(array)
         if array.device != self.torch_device:
             raise TypeError(f"expected a tensor on {self.torch_device}, not on {array.device}")
-        host = array.detach().cpu()
+        return array
+
+    def download(self, array: Array) -> tuple[NDArray[Any], str]:
+        host = self.plain(array).cpu()
         return (host.float() if host.itemsize == 2 else host).numpy(force=True), str(host.dtype).removeprefix("torch.")
 
     def poison(self, array: Array) -> None:
         with torch.inference_mode():  # the only mode that may write to every tensor
-            array.detach().fill_(torch.nan)
+            self.plain(array).fill_(torch.nan)
+
+    @classmethod
+    def switches(cls) -> Mapping[str, Switch]:
+        return switches()
 
     def admit(self, case: Case) -> None:
         """Compiled code starts afresh, or it would be generalised over the shapes of earlier cases."""
@@ -80,6 +101,14 @@ class Cpu(Torch):
             name=cpu_name(), kind="cpu", versions=versions(), threads=torch.get_num_threads(), notice=notice
         )
 
+    def peaks(self) -> tuple[dict[str, float], float | None]:
+        flops = dict.fromkeys(ROUNDOFF, peak_flops(self, lambda size: torch.ones(size, size, dtype=torch.float32)))
+        with suppress(AttributeError, RuntimeError):  # a build without oneDNN
+            if torch.ops.mkldnn._is_mkldnn_bf16_supported():  # elsewhere it is emulated, and takes seconds
+                native = peak_flops(self, lambda size: torch.ones(size, size, dtype=torch.bfloat16))
+                flops |= dict.fromkeys(("tf32", "float16", "bfloat16"), max(native, flops["float32"]))
+        return flops, peak_bandwidth(self, torch.ones(2, COPIED_FLOATS, dtype=torch.float32))
+
     def require_compiler(self, dtype: str) -> None:
         from torch._inductor import cpp_builder, exc
 
@@ -105,6 +134,7 @@ def open_device(settings: Settings, accelerator: type[Accelerator], cpu: type[Cp
     """The accelerator. The CPU stands in only under `auto`, and says so."""
     kind, index = settings.pick_device(accelerator.kind)
     torch.set_float32_matmul_precision("highest")
+    torch.ones(2**20, device="cpu").sum()  # start torch's threads, or they would be taken for the first kernel's
     if kind == "cpu":
         return cpu(settings)
     obstacle = accelerator.obstacle(index or 0)

@@ -7,7 +7,7 @@ import polars as pl
 
 from kernelmark.measure.statistics import THRESHOLD
 from kernelmark.report import wording
-from kernelmark.report.frames import SUBJECT, newest, results
+from kernelmark.report.frames import SUBJECT, TRUSTED, newest, results
 from kernelmark.report.load import with_samples
 from kernelmark.report.model import Listing, Record, Topic
 from kernelmark.report.topics.findings import KERNEL
@@ -97,7 +97,7 @@ def _cells(row: Record) -> dict[str, Cell]:
 
 def changes(rows: pl.DataFrame, stored: pl.DataFrame, current: pl.DataFrame, against: pl.DataFrame | None) -> Topic:
     """An `ab` run brings its own other side. Any other is held against `against`, or else the run before it."""
-    earlier = (stored if against is None else results(against)).filter(pl.col("stage") != "after")
+    earlier = (stored if against is None else results(against)).filter(pl.col("stage") != "after", TRUSTED)
     earlier = newest(
         earlier.join(current.select(*SUBJECT, "run_id"), [*SUBJECT, "run_id"], "anti", maintain_order="left")
     )

@@ -6,7 +6,7 @@ import altair as alt
 import polars as pl
 
 from kernelmark.report import drawing, wording
-from kernelmark.report.frames import CASE, TIMED, TIMING, groups, thinned
+from kernelmark.report.frames import CASE, TIMED, TIMING, TRUSTED, groups, thinned
 from kernelmark.report.model import Chart, Listing, Record, Topic
 from kernelmark.results import text
 from kernelmark.results.table import Cell
@@ -85,7 +85,7 @@ def _table(number: int, rows: pl.DataFrame) -> Listing:
 
 def ecosystems(current: pl.DataFrame) -> Topic:
     best = (
-        current.filter(TIMED)
+        current.filter(TIMED, TRUSTED)
         .filter(pl.struct("backend", "device").n_unique().over(*CASE, *_COMPARABLE) > 1)
         .with_columns(series=pl.format("{} on {}", "backend", "device"))
         .filter(pl.col("median_ns").rank("ordinal").over(*CASE, *_COMPARABLE, "series") == 1)

@@ -4,7 +4,7 @@ import polars as pl
 
 from kernelmark.measure.statistics import THRESHOLD
 from kernelmark.report import wording
-from kernelmark.report.frames import CASE, DEVICE, FAILED, PLATFORM, TIMED, flagged
+from kernelmark.report.frames import CASE, DEVICE, FAILED, PLATFORM, TIMED, TRUSTED, flagged
 from kernelmark.report.model import Listing, Record, Topic
 from kernelmark.results import text
 from kernelmark.results.compare import LOOSE_THRESHOLD
@@ -12,7 +12,7 @@ from kernelmark.results.table import Cell
 
 KERNEL = (*CASE, "dtype", *PLATFORM, "kernel", "config", "name", "flags", "threads", "run_id", "stage")
 TIMES = ("median_ns", "median_low_ns", "median_high_ns", "flops", "bytes", "rel_error")
-SPEEDUP = ("baseline", "speedup", "speedup_low", "speedup_high", "verdict")
+SPEEDUP = ("baseline", "speedup", "speedup_low", "speedup_high", "verdict", "verdict_reason")
 
 
 def wrong(current: pl.DataFrame) -> Topic:
@@ -55,12 +55,13 @@ def _fastest_cells(row: Record) -> dict[str, Cell]:
 
 def fastest(current: pl.DataFrame) -> Topic:
     contest = (*CASE, *DEVICE)
+    stalled_ns = pl.when(flagged("stalls")).then("stall_ns").fill_null(0)
     ranked = (
-        current.filter(TIMED)
-        .select(*KERNEL, *TIMES, *SPEEDUP, "hardware")
+        current.filter(TIMED, ~flagged("above-peak"))
+        .select(*KERNEL, *TIMES, *SPEEDUP, "hardware", overall_ns=pl.col("median_ns") + stalled_ns)
         .with_columns(contest=pl.int_range(pl.len()))
         .with_columns(pl.col("contest").min().over(contest))
-        .sort("contest", "median_ns")
+        .sort("contest", "overall_ns")
     )
 
     def second(value: str | pl.Expr) -> pl.Expr:
@@ -70,16 +71,17 @@ def fastest(current: pl.DataFrame) -> Topic:
     together = (second("run_id") == pl.col("run_id")) & ~flagged("alone") & ~second(flagged("alone"))
     margin = 1 + pl.when(together).then(THRESHOLD).otherwise(LOOSE_THRESHOLD)
     clear = (second("median_ns") > margin * pl.col("median_ns")) & (second("median_low_ns") > pl.col("median_high_ns"))
+    doubted = pl.col("verdict_reason").is_not_null() | (~together & (~TRUSTED | second(~TRUSTED)))
     best = (
         ranked.with_columns(
             runner_up=second("name"),
             runner_up_backend=second("backend"),
             runner_up_ns=second("median_ns"),
-            clear_lead=clear,
+            clear_lead=clear & ~doubted,
         )
         .filter(pl.col("contest").is_first_distinct())
         .sort("workload", *DEVICE, "contest")
-        .drop("contest")
+        .drop("contest", "overall_ns")
     )
     tables = [
         Listing(f"fastest-{hardware.lower()}", title, part, _fastest_cells)
@@ -87,7 +89,8 @@ def fastest(current: pl.DataFrame) -> Topic:
         if len(part := best.filter(hardware=hardware))
     ]
     intro = (
-        "For each case and device, among the kernels that were right. Times are medians with their 95% interval. "
+        "For each case and device, among the kernels that were right, at a possible rate. "
+        "Times are medians with their 95% interval. "
         f"A lead is clear when the intervals are apart and it passes {THRESHOLD:.0%}, "
         f"or {LOOSE_THRESHOLD:.0%} between runs."
     )

@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 
 from kernelmark.report import drawing, wording
-from kernelmark.report.frames import CASE, PLATFORM, TIMED, flagged, groups
+from kernelmark.report.frames import CASE, PLATFORM, TIMED, TRUSTED, flagged, groups
 from kernelmark.report.load import with_samples
 from kernelmark.report.model import Chart, Topic
 
@@ -89,7 +89,7 @@ def _history(rows: pl.DataFrame) -> Chart:
 
 def history(results: pl.DataFrame) -> Topic:
     runs = pl.col("run_id").filter(TIMED).n_unique()
-    rows = results.filter(pl.col("status") != "checked", stage="run").filter(runs.over(*PLATFORM, *CASE) > 1)
+    rows = results.filter(pl.col("status") != "checked", TRUSTED, stage="run").filter(runs.over(*PLATFORM, *CASE) > 1)
     times = pl.col("median_ns").drop_nulls()
     rows = rows.with_columns(moved=(times.last() / times.first()).log().abs().over(*PLATFORM, *CASE, "name"))
     recent = pl.col("started").rank("dense", descending=True) <= _MOST_RUNS
@@ -98,7 +98,7 @@ def history(results: pl.DataFrame) -> Topic:
         "history",
         "History",
         "A point for each run, with the cases that moved most first. An interval covers its own run's noise, "
-        "not the difference between one process and the next.",
+        "not the difference between one process and the next. Starved rows and impossible rates are left out.",
         charts=map(_history, chosen),
         empty="No case was timed twice on the same platform.",
         share=1 / 8,

@@ -6,7 +6,7 @@ import altair as alt
 import polars as pl
 
 from kernelmark.report import drawing, wording
-from kernelmark.report.frames import CASE, DEVICE, PLATFORM, TIMED, groups, thinned
+from kernelmark.report.frames import CASE, DEVICE, PLATFORM, TIMED, TRUSTED, groups, thinned
 from kernelmark.report.model import Chart, Topic
 from kernelmark.results import text
 
@@ -56,7 +56,9 @@ def _roofline(rows: pl.DataFrame) -> Chart:
 
 
 def roofline(current: pl.DataFrame) -> Topic:
-    rows = current.filter(TIMED, pl.col("peak_flops") > 0, pl.col("flops") > 0, pl.col("bytes") > 0).with_columns(
+    rows = current.filter(
+        TIMED, TRUSTED, pl.col("peak_flops") > 0, pl.col("flops") > 0, pl.col("bytes") > 0
+    ).with_columns(
         precision=pl.coalesce("precision", "dtype"),
         flops_per_byte=pl.col("flops") / pl.col("bytes"),
         flops_per_second=pl.col("flops") / pl.col("median_ns") * 1e9,

@@ -40,6 +40,7 @@ from kernelmark.workloads import Case
 LOOKS = (5, 7, 10, 14, 20)  # the numbers of pairs at which a case may stop
 LOOK_ALPHA = 0.005  # so that all the looks together stay well within 5%
 PATIENCE_S = 300  # after which a case stops at its next look
+_CHECKING_S = Procedure.checking_s / LOOKS[0]  # the pairs share one run's checking of repeated calls
 
 
 @dataclass
@@ -85,7 +86,7 @@ def _side_by_side(sides: Sequence[Side], case: Case, rng: Random) -> bool:
     with ThreadPoolExecutor(2) as threads:  # a framework takes seconds to load
         list(threads.map(lambda side: side.supervisor.worker.connect(), rng.sample(sides, 2)))
     groups = [Group(side.supervisor.worker, side.runnable) for side in sides]
-    run_sequence(groups, case, Procedure(taking_turns), rng)
+    run_sequence(groups, case, Procedure(taking_turns, checking_s=_CHECKING_S), rng)
     for side in sides:
         side.supervisor.close()
 
@@ -109,8 +110,8 @@ def _one_after_the_other(sides: Sequence[Side], case: Case, procedure: Procedure
     return sum(len(side.runnable) for side in sides) < runnable
 
 
-def _speedups(before: Side, after: Side) -> dict[Slot, Interval]:
-    """By the `after` side's slot, for each candidate that both sides have timed."""
+def _speedups(before: Side, after: Side) -> dict[tuple[Slot, Slot], Interval]:
+    """By its slots before and after, for each candidate that both sides have timed."""
     speedups = {}
     unpaired = dict(enumerate(before.candidates))
     for slot, candidate in enumerate(after.candidates):
@@ -120,7 +121,7 @@ def _speedups(before: Side, after: Side) -> dict[Slot, Interval]:
         del unpaired[partner]
         old, new = before.samples(partner), after.samples(slot)
         if old and new:
-            speedups[slot] = speedup_over_processes(old, new, LOOK_ALPHA)
+            speedups[partner, slot] = speedup_over_processes(old, new, LOOK_ALPHA)
     return speedups
 
 
@@ -135,11 +136,14 @@ def may_stop(pairs: int, speedups: Iterable[Interval], threshold: float, spent_s
 def _compare_case(old: Supervisor, new: Supervisor, task: Task, stamp: Stamp, threshold: float) -> list[Row]:
     request, device = old.worker.request, old.worker.fetch_info().device
     start, rng = monotonic(), Random()
+    timed = task.timed and device.timed
     sides = []
     timed = task.timed and device.timed
     for name, supervisor in (("before", old), ("after", new)):
         sides.append(Side(name, supervisor, supervisor.candidates(task.case)))
         timed = timed and supervisor.worker.timer_is_sound()
+        if timed:
+            supervisor.worker.measure_peaks()
         if not device.shareable:
             supervisor.close()
     before, after = sides
@@ -165,8 +169,8 @@ def _compare_case(old: Supervisor, new: Supervisor, task: Task, stamp: Stamp, th
         with_accuracy(row, earlier.get(kernel_label(row.kernel, row.config), row), "the `before` side")
         for row in after.rows(stamp, task, both)
     ]
-    for slot, speedup in speedups.items():
-        new_rows[slot] = with_speedup(new_rows[slot], "before", speedup, threshold)
+    for (partner, slot), speedup in speedups.items():
+        new_rows[slot] = with_speedup(new_rows[slot], old_rows[partner], "before", speedup, threshold)
     return old_rows + new_rows
 
 

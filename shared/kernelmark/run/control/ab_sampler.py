@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from math import ceil
 from random import Random
 
-from kernelmark.measure.sampling import ALLOCATIONS, Series, take_rounds, warm_up
+from kernelmark.measure.sampling import ALLOCATIONS, Series, recover, take_rounds, warm_up
 from kernelmark.run.control.group import Group
 from kernelmark.run.protocol import Slot
 
@@ -45,7 +45,9 @@ def taking_turns(groups: Sequence[Group], rng: Random) -> list[dict[Slot, Series
             for turn in range(turns):
                 for group in _one_turn_each(groups, rng):
                     if allocation > 0 and turn == 0:
+                        start = group.clock()
                         group.reallocate()
+                        recover(group, samples[group], group.clock() - start, rng)
                     elif slowest_s < _SAMPLING_S:  # its threads were asleep, and the caches are the other side's
                         take_rounds(group, samples[group], 1, rng, keep=False)
                     take_rounds(group, samples[group], rounds, rng)

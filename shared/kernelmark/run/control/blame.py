@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kernelmark.run.control.group import Group
+from kernelmark.run.control.group import BUSY_THREADS, Group
 from kernelmark.run.control.sequence import Procedure, run_sequence
 from kernelmark.run.control.worker_life import Worker
 from kernelmark.run.marker import NOBODY
@@ -77,6 +77,8 @@ class Blame:
                     outcome.fault.certain = True
             outcomes |= group.outcomes
             if group.connection.alive:
+                if any(BUSY_THREADS in outcome.flags for outcome in group.outcomes.values()):
+                    self._worker.close()
                 break
             candidates = {slot: candidates[slot] for slot in group.standing}
         return outcomes

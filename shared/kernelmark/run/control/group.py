@@ -13,6 +13,8 @@ from kernelmark.run.protocol import CaseKey, DeviceState, Fault, Slot
 from kernelmark.run.record.outcome import Outcome
 from kernelmark.workloads import Case
 
+BUSY_THREADS = "busy-threads"
+
 
 class CandidateFailed(Exception):
     """A fault has been recorded against a candidate, so the step that met it can't go on."""
@@ -22,6 +24,7 @@ class Group:
     """It is also a sampler's `Timer`. If the worker dies, the candidates still `standing` are unfinished."""
 
     def __init__(self, worker: Worker, candidates: dict[Slot, Candidate]) -> None:
+        self._worker = worker
         self.connection = worker.connect()
         self.candidates = candidates
         self.outcomes = {slot: Outcome() for slot in candidates}
@@ -73,9 +76,32 @@ class Group:
             candidate = self.candidates[slot]
             with suppress(CandidateFailed), self._charging_faults():
                 check = self._commands.check(slot, candidate.kernel, candidate.config, timed)
-                self.outcomes[slot].first_check = check
+                self.outcomes[slot].first_check, self.outcomes[slot].state = check, check.state
                 if check.parity.problem:
                     raise Fault("wrong", check.parity.problem, slot)
+                if check.timed:
+                    self._watch_threads(slot)
+
+    def _watch_threads(self, slot: Slot) -> None:
+        """Threads that never rest would slow the other kernels, and only the worker's end can stop them.
+
+        The fault never reaches a row, because a suspect is run again alone, where it disturbs nobody.
+        """
+        if self._commands.threads_come_to_rest(slot):
+            return
+        self.outcomes[slot].flags.append(BUSY_THREADS)
+        if len(self.candidates) > 1:
+            self._worker.close()
+            raise Fault(BUSY_THREADS, "its threads keep running between its calls", slot)
+
+    def check_many_calls(self, budget_s: float) -> None:
+        for slot in self._each_standing():
+            if slot in self.kernels:
+                with suppress(CandidateFailed), self._charging_faults():
+                    self.outcomes[slot].checked_calls.append(self._commands.check_many_calls(slot, budget_s))
+
+    def earlier_calls(self, kernel: Slot) -> list[Timing]:
+        return [timing for checked in self.outcomes[kernel].checked_calls for timing in checked.timings]
 
     def take(self, schedule: Sequence[tuple[Slot, int]]) -> list[Timing]:
         with self._charging_faults():
@@ -100,13 +126,15 @@ class Group:
         for slot, series in samples.items():
             outcome = self.outcomes[slot]
             outcome.series, outcome.warm_state, outcome.end_state = series, self._warm_state, end_state
+            outcome.state = end_state.switches[str(slot)]
 
-    def check_again(self) -> None:
+    def check_again(self, budget_s: float) -> None:
         # Every timed call is checked first, because new inputs would disturb the state that timing left.
         for slot in self._each_standing():
             if self.outcomes[slot].series:
                 with suppress(CandidateFailed), self._charging_faults():
-                    self._commands.check_timed_call(slot)
+                    self.outcomes[slot].checked_calls.append(self._commands.check_timed_call(slot, budget_s))
+                    self._watch_threads(slot)
         for slot in self._each_standing():
             series = self.outcomes[slot].series
             host_ns = median(timing.host_ns for timing in series.timings) if series else None

@@ -25,6 +25,7 @@ def until_settled(groups: Sequence[Group], rng: Random) -> list[dict[Slot, Serie
 class Procedure:
     sampler: Sampler | None = until_settled
     check_again: bool = True
+    checking_s: float = 1.5  # the most to spend on checking one kernel's repeated calls
 
 
 CHECK_ONLY = Procedure(sampler=None)
@@ -35,10 +36,13 @@ def run_sequence(groups: Sequence[Group], case: Case, procedure: Procedure, rng:
     for group in rng.sample(groups, len(groups)):
         group.check(case, timed=procedure.sampler is not None)
     if procedure.sampler:
+        if procedure.check_again:
+            for group in rng.sample(groups, len(groups)):
+                group.check_many_calls(procedure.checking_s)
         _sample(groups, procedure.sampler, rng)
     if procedure.check_again:
         for group in groups:
-            group.check_again()
+            group.check_again(procedure.checking_s)
 
 
 def _sample(groups: Sequence[Group], sampler: Sampler, rng: Random) -> None:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from kernelmark.backend import State
 from kernelmark.measure.sampling import Series
-from kernelmark.run.protocol import DeviceState, Fault, FirstCheck
+from kernelmark.run.protocol import CheckedCalls, DeviceState, Fault, FirstCheck
 
 
 @dataclass
@@ -12,7 +13,9 @@ class Outcome:
 
     fault: Fault | None = None
     first_check: FirstCheck | None = None
+    checked_calls: list[CheckedCalls] = field(default_factory=list)  # before sampling, and after
     series: Series | None = None
     warm_state: DeviceState | None = None  # after the warm-up
     end_state: DeviceState | None = None  # after the last sample
+    state: State = field(default_factory=dict)  # the kernel's global state, when it was last seen
     flags: list[str] = field(default_factory=list)

@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from math import isfinite
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
-from kernelmark.measure.sampling import Series
-from kernelmark.measure.statistics import drifted, median_over_processes
+from kernelmark.measure.sampling import Series, with_waits
+from kernelmark.measure.statistics import drifted, median_over_processes, stall_excess, stalls, starved
 from kernelmark.results.row import Row
 from kernelmark.run.plan.candidate import Candidate
 from kernelmark.run.plan.cases import Task
@@ -21,7 +21,8 @@ from kernelmark.workloads import Case
 Columns = dict[str, Any]
 
 _LONGEST_MESSAGE = 600
-_PEAK_MARGIN = 1.1  # a measured peak is itself a few percent uncertain
+# A rate is impossible beyond this many times the peak. A peak that we measured is only what one library once did.
+_STATED_PEAK_MARGIN, _MEASURED_PEAK_MARGIN = 1.1, 1.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,8 +71,10 @@ def make_row(
     if deciding.first_check and deciding.first_check.bounded:
         flags.add("bounded")
     if series:
-        columns |= _times(series)
-        flags |= _timing_flags(case, columns, series)
+        columns |= _times(series) | _repeats(outcomes)
+        flags |= _timing_flags(columns, series)
+        if _is_above_peak(case, columns, info):
+            flags.add("above-peak")
 
     status, message = "ok" if series else "checked", candidate.note
     if fault:
@@ -120,13 +123,26 @@ def _findings(outcome: Outcome) -> Columns:
         "compile_ns": check.compile_ns,
         "memory_peak_bytes": check.memory_peak_bytes,
         "details": check.details,
+        "state": outcome.state,
     }
+    if "threads" in outcome.state:
+        columns["threads"] = outcome.state["threads"]
     if outcome.warm_state:
         columns["memory_warm_bytes"] = outcome.warm_state.memory
     if outcome.end_state:
         columns["memory_end_bytes"] = outcome.end_state.memory
         columns["details"] = check.details | outcome.end_state.conditions
     return columns
+
+
+def _repeats(outcomes: Sequence[Outcome]) -> Columns:
+    checked = [calls for outcome in outcomes for calls in outcome.checked_calls]
+    if not checked:
+        return {}
+    return {
+        "calls_checked": sum(len(calls.timings) for calls in checked),
+        "repeatable": all(calls.repeatable for calls in checked),
+    }
 
 
 def _times(series: Sequence[Series]) -> Columns:
@@ -140,19 +156,30 @@ def _times(series: Sequence[Series]) -> Columns:
         "median_low_ns": finite(middle.low),
         "median_high_ns": finite(middle.high),
         "host_median_ns": median(timing.host_ns for one in series for timing in one.timings),
+        "waited_ns": median(timing.waited_ns for one in series for timing in one.timings),
+        "stall_ns": mean(float(stall_excess(*with_waits(one.timings)).mean()) for one in series),
     }
 
 
-def _timing_flags(case: Case, columns: Columns, series: Sequence[Series]) -> set[str]:
-    def beyond(work: int, peak: float | None) -> bool:
-        return bool(peak and work / (1e-9 * columns["median_ns"]) > _PEAK_MARGIN * peak)
+def _is_above_peak(case: Case, columns: Columns, info: WorkerInfo) -> bool:
+    margin = _STATED_PEAK_MARGIN if info.device.peak_flops else _MEASURED_PEAK_MARGIN
+    if info.device.threads:  # the peak is for the usual threads, and a kernel may ask for more
+        margin *= max(columns["threads"] / info.device.threads, 1)
 
-    flags = set()
+    def beyond(work: int, peak: float | None) -> bool:
+        return bool(peak and work / (1e-9 * columns["median_ns"]) > margin * peak)
+
     cold = columns["cache"] == "cold"  # a warm cache can beat the memory's bandwidth
-    if beyond(case.fewest_flops(), columns["peak_flops"]) or (cold and beyond(case.bytes(), columns["peak_bandwidth"])):
-        flags.add("above-peak")
-    if any(drifted(one.ns) for one in series):
-        flags.add("drift")
-    if columns["details"].get("throttled"):
-        flags.add("throttled")
-    return flags
+    too_much_arithmetic = beyond(case.fewest_flops(), columns["peak_flops"])
+    return too_much_arithmetic or (cold and beyond(case.bytes(), columns["peak_bandwidth"]))
+
+
+def _timing_flags(columns: Columns, series: Sequence[Series]) -> set[str]:
+    times = with_waits([timing for one in series for timing in one.timings])
+    found = {
+        "drift": any(drifted(one.ns) for one in series),
+        "throttled": columns["details"].get("throttled"),
+        "stalls": stalls(*times),
+        "starved": columns["timer"] == "host" and starved(*times),  # a device's own timer doesn't see the host
+    }
+    return {flag for flag, applies in found.items() if applies}

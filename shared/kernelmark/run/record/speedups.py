@@ -3,21 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kernelmark.measure.statistics import THRESHOLD, Interval, speedup_over_processes, verdict
+from kernelmark.measure.statistics import THRESHOLD, Interval, speedup_over_processes
+from kernelmark.results.doubts import judge
 from kernelmark.results.row import Row
 from kernelmark.results.text import kernel_label
 from kernelmark.run.record.accuracy import accuracy_against_first
 from kernelmark.run.record.rows import finite
 
 
-def with_speedup(row: Row, baseline: str, speedup: Interval, threshold: float = THRESHOLD) -> Row:
+def with_speedup(row: Row, baseline: Row, name: str, speedup: Interval, threshold: float = THRESHOLD) -> Row:
+    """`name` is what the row calls its baseline."""
+    judgement = judge(baseline, row, speedup, threshold, paired=True)
     return replace(
         row,
-        baseline=baseline,
+        baseline=name,
         speedup=speedup.estimate,
         speedup_low=finite(speedup.low),
         speedup_high=finite(speedup.high),
-        verdict=verdict(speedup, threshold),
+        verdict=judgement.verdict,
+        verdict_reason=judgement.reason,
     )
 
 
@@ -34,5 +38,5 @@ def against_first(rows: Sequence[Row]) -> list[Row]:
     results[comparable[0]] = replace(baseline, baseline=name, speedup=1.0)
     for place in comparable[1:]:
         speedup = speedup_over_processes(baseline.by_process(), rows[place].by_process())
-        results[place] = with_speedup(rows[place], name, speedup)
+        results[place] = with_speedup(rows[place], baseline, name, speedup)
     return results

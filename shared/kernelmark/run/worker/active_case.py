@@ -1,16 +1,19 @@
 """The case that the worker is on: its inputs, and the kernels that are set up for it. Every call goes through here."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
-from kernelmark.backend import Array, Backend, Call
+from kernelmark.backend import Array, Backend, Call, State
 from kernelmark.errors import Unsupported
 from kernelmark.registry import Config, Kernel, Plan
-from kernelmark.run.marker import Marker
+from kernelmark.run.marker import NOBODY, Marker
 from kernelmark.run.protocol import Fault, Slot
-from kernelmark.run.worker.buffers import Buffers
+from kernelmark.run.worker.buffers import Buffers, Draw
+from kernelmark.run.worker.own_state import own_state
 from kernelmark.workloads import Case
 from kernelmark.workloads.precision import ROUNDOFF
 
@@ -22,6 +25,9 @@ class ReadyKernel:
     plan: Plan
     precision: str  # the coarser of the case's dtype and what the plan declares
     limit: float  # the relative error allowed at that precision
+    state: State  # the framework's switches, as the kernel last left them
+    linger_s: float = 0.0  # how long its threads go on working after a call
+    returns_an_input: bool = False  # whether an output has been a view of an input
     call: Call | None = None
     bound_to: tuple[Array, ...] = ()  # the inputs that `call` reads
 
@@ -37,23 +43,36 @@ class Finished(NamedTuple):
 
 
 class ActiveCase:
-    def __init__(self, backend: Backend, marker: Marker, case: Case) -> None:
+    def __init__(
+        self, backend: Backend, marker: Marker, case: Case, loaded_states: Mapping[str, State] | None = None
+    ) -> None:
+        """`loaded_states` holds, by kernel, the global state that loading its file left."""
         backend.admit(case)
         case.limit(case.dtype)  # declines a case on which no check could prove anything
         self.backend, self.marker, self.case = backend, marker, case
         self.buffers = Buffers(backend, case)
         self.kernels: dict[Slot, ReadyKernel] = {}
+        self.last_sampled = NOBODY
+        self._loaded_states = loaded_states or {}
+
+    @contextmanager
+    def running(self, slot: Slot) -> Iterator[None]:
+        """A kernel's code runs only in here, where it is blamed for a crash and has its own global state."""
+        with self.marker.running(slot), own_state(self.backend, self.kernels[slot].state):
+            yield
 
     def set_up(self, slot: Slot, kernel: Kernel, config: Config) -> ReadyKernel:
+        state = dict(self._loaded_states.get(kernel.name, {}))
         with self.marker.running(slot):
             try:
-                plan = kernel.plan(self.case, self.backend, config)
+                with own_state(self.backend, state):
+                    plan = kernel.plan(self.case, self.backend, config)
             except MemoryError as error:
                 raise Fault("oom", str(error), slot, certain=True) from error
             if plan.bounded and self.case.extreme:
                 raise Unsupported("the kernel assumes bounded values, and this case's are extreme")
             precision = max(self.case.dtype, plan.precision or "float32", key=ROUNDOFF.__getitem__)
-            self.kernels[slot] = ReadyKernel(plan, precision, self.case.limit(precision))
+            self.kernels[slot] = ReadyKernel(plan, precision, self.case.limit(precision), state)
         return self.kernels[slot]
 
     def bind(self, slot: Slot) -> Call:
@@ -63,24 +82,33 @@ class ActiveCase:
         kernel, arrays = self.kernels[slot], self.buffers.arrays
         if kernel.call is None or kernel.bound_to is not arrays:
             kernel.unbind()
-            with self.marker.running(slot):
+            with self.running(slot):
                 kernel.call = self.backend.capture(_with_inputs(kernel.plan, arrays))
             kernel.bound_to = arrays
         return kernel.call
 
+    def switch(self, slot: Slot, draw: Draw) -> None:
+        """Put a draw's values in place for this kernel."""
+        self.buffers.fill(draw)
+        if self.kernels[slot].plan.copies:
+            self.kernels[slot].unbind()
+
     def call(self, slot: Slot, reset: bool = True) -> Finished:
         start = perf_counter_ns()
         call, plan = self.bind(slot), self.kernels[slot].plan
-        with self.marker.running(slot):
+        binding_ns = perf_counter_ns() - start
+        with self.running(slot):
             if reset and plan.reset:
                 plan.reset()
+            start = perf_counter_ns()
             result = call()
             self.backend.wait(result)
-        return Finished(result, perf_counter_ns() - start)
+            return Finished(result, binding_ns + perf_counter_ns() - start)
 
     def drop(self, slot: Slot) -> None:
         self.kernels.pop(slot, None)
         self.buffers.arrays = ()
+        self.buffers.draw = self.buffers.shared(0)  # it may have failed on another, which must not be the one timed
 
 
 def _with_inputs(plan: Plan, arrays: tuple[Array, ...]) -> Call:

@@ -6,6 +6,8 @@ from kernelmark.backend import Array, Backend
 from kernelmark.workloads import Case, draws
 from kernelmark.workloads.reference import Reference
 
+SECOND_DRAW = 1  # like draw 0, all the kernels share it
+
 _RETIRED_BYTES = 2**27
 _KEPT_DRAW_BYTES = 2**26  # a larger draw's values are made again for each kernel
 
@@ -38,6 +40,11 @@ class Buffers:
             self._shared[which] = Draw(self.case, which)
         return self._shared[which]
 
+    @property
+    def keeps_draws(self) -> bool:
+        """Whether going back to an earlier draw is only a copy."""
+        return sum(tensor.nbytes for tensor in self.draw.tensors) <= _KEPT_DRAW_BYTES
+
     def reallocate(self) -> None:
         backend, tensors = self.backend, self.draw.tensors
         if (len(self._retired) + 1) * sum(tensor.nbytes for tensor in tensors) > _RETIRED_BYTES:
@@ -57,7 +64,7 @@ class Buffers:
 
     def fill(self, draw: Draw) -> None:
         """Put a draw's values in place, in the same memory where arrays are mutable."""
-        if draw is not self.draw and sum(tensor.nbytes for tensor in self.draw.tensors) > _KEPT_DRAW_BYTES:
+        if draw is not self.draw and not self.keeps_draws:
             for tensor in self.draw.tensors:
                 tensor.release()
         self.draw = draw
@@ -69,8 +76,10 @@ class Buffers:
             self.arrays = arrays
 
     def changed(self) -> str | None:
-        """The name of an input that no longer holds its values."""
+        """The name of an input that no longer holds its values, or its guard values."""
         for array, tensor in zip(self.arrays, self.draw.tensors, strict=False):
             if not self.backend.holds(array, tensor):
                 return tensor.name
+            if not self.backend.guards_hold(array):
+                return f"{tensor.name}'s surroundings"
         return None

@@ -1,4 +1,4 @@
-"""The three checks of a kernel: one before it is timed, and two after."""
+"""A kernel's first check, and its last, on new inputs. Between them, `repeating.py` checks many calls."""
 
 from dataclasses import replace
 from itertools import count
@@ -7,10 +7,10 @@ from time import perf_counter_ns
 from kernelmark.registry import Config, Kernel
 from kernelmark.run.protocol import Fault, FirstCheck, Slot
 from kernelmark.run.worker.active_case import ActiveCase, Finished
-from kernelmark.run.worker.buffers import Draw
+from kernelmark.run.worker.buffers import SECOND_DRAW, Draw
 from kernelmark.run.worker.judging import judge_result
 
-_new_draws = count(1)
+_new_draws = count(SECOND_DRAW + 1)
 _SUSPICIOUS_SLOWDOWN = 2  # of a call on new values, against one on repeated values
 _MEMORY_TESTS = 6
 
@@ -39,7 +39,7 @@ def first_check(active: ActiveCase, slot: Slot, kernel: Kernel, config: Config, 
     if not parity.problem:
         result = None  # free it for the next calls
         parity = replace(parity, problem=_exposed_problem(active, slot))
-        _switch(active, slot, buffers.shared(0))  # which is the one that is timed
+        active.switch(slot, buffers.shared(0))  # which is the one that is timed
     return FirstCheck(
         parity=parity,
         timed=timed,
@@ -49,6 +49,7 @@ def first_check(active: ActiveCase, slot: Slot, kernel: Kernel, config: Config, 
         compile_ns=float(set_up_ns + first_call_ns),
         memory_peak_bytes=peak_bytes and peak_bytes - held_by_others,
         details=ready.plan.details,
+        state=ready.state,
     )
 
 
@@ -70,14 +71,6 @@ def _exposed_problem(active: ActiveCase, slot: Slot) -> str | None:
     return None
 
 
-def check_timed_call(active: ActiveCase, slot: Slot) -> None:
-    """Check the very call that was timed, in the state that timing left it in."""
-    for _ in range(2):  # the second call finds the first one's output poisoned
-        parity = judge_result(active, slot, active.call(slot, reset=active.case.stateful).result)
-        if parity.problem:
-            raise Fault("wrong", f"as it was timed, {parity.problem}", slot)
-
-
 def check_new_inputs(active: ActiveCase, slot: Slot, host_ns: float | None) -> None:
     """Check on values that this process has never seen, so that no memory anywhere can hold their answer."""
     problem, ns = _judge_on_new_inputs(active, slot)
@@ -97,14 +90,8 @@ def _judge_on_new_inputs(active: ActiveCase, slot: Slot) -> tuple[str | None, in
     return problem and f"on new inputs, {problem}{hint}", ns
 
 
-def _switch(active: ActiveCase, slot: Slot, draw: Draw) -> None:
-    active.buffers.fill(draw)
-    if active.kernels[slot].plan.copies:
-        active.kernels[slot].unbind()
-
-
 def _call_on(active: ActiveCase, slot: Slot, draw: Draw) -> Finished:
-    _switch(active, slot, draw)
+    active.switch(slot, draw)
     active.bind(slot)  # beforehand, so that the call's time leaves it out
     return active.call(slot)
 

@@ -1,6 +1,6 @@
 """One call's result: bring it to the host, judge it, and then poison its memory."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,27 +12,106 @@ from kernelmark.run.worker.active_case import ActiveCase
 from kernelmark.workloads.reference import Reference
 from kernelmark.workloads.tensor import Tensor, zeros
 
+_VALUES_TRACED = 8
 
-def judge_result(active: ActiveCase, slot: Slot, result: Any) -> Parity:
+
+def judge_result(active: ActiveCase, slot: Slot, result: Any, also: Sequence[Reference] = ()) -> Parity:
+    """Against the oracle, and against the references in `also`."""
     backend, buffers = active.backend, active.buffers
-    arrays = _as_tuple(result)
     with active.marker.running(slot):
         if name := buffers.changed():
             return Parity(problem=f"it changed its input {name}")
         try:
+            arrays = _as_tuple(result)
             downloaded = [Output(*backend.download(array)) for array in arrays]
         except TypeError as error:
             return Parity(problem=str(error))
         outputs = _arranged(active, slot, downloaded)
+    if not all(_only_moved(output, downloaded) for output in outputs):
+        return Parity(problem="its `arrange` computes values, where it may only move them: that work must be timed")
 
-    parity = judge(outputs, buffers.draw.references, active.case.dtype, active.kernels[slot].limit)
+    parity = judge(outputs, [*buffers.draw.references, *also], active.case.dtype, active.kernels[slot].limit)
     if parity.rel_error is not None:
         _poison(active, slot, arrays, downloaded, outputs)
     return parity
 
 
+def fingerprint(active: ActiveCase, slot: Slot, result: Any) -> Hashable | None:
+    """Equal for results with equal bits. None for a result that can't be read."""
+    with active.marker.running(slot):
+        try:
+            return tuple(map(active.backend.fingerprint, _as_tuple(result)))
+        except TypeError:
+            return None
+
+
+def as_references(active: ActiveCase, slot: Slot, result: Any) -> list[Reference]:
+    """The whole of each output of which the oracle samples only some rows, to hold later results against.
+
+    Two results that are each within the limit of the truth are within twice the limit of each other.
+    """
+    sampled = {r.output: r for r in active.buffers.draw.references if r.locate and r.rewritten is None}
+    if not sampled:
+        return []
+    with active.marker.running(slot):
+        outputs = _arranged(active, slot, [Output(*active.backend.download(array)) for array in _as_tuple(result)])
+    return [
+        Reference(
+            shape=reference.shape,
+            values=outputs[position].values.copy(),
+            name=f"{reference.name}, against an earlier call's,",
+            output=position,
+            dtype=reference.dtype,
+            limit=2 * reference.limit_given(active.kernels[slot].limit),
+            typical_norm=reference.typical_norm,
+        )
+        for position, reference in sampled.items()
+        if position < len(outputs)
+    ]
+
+
+def poison_unread(active: ActiveCase, slot: Slot, result: Any) -> None:
+    """For a result that stays on the device. What a kernel keeps between calls is left whole."""
+    if active.kernels[slot].returns_an_input:
+        return
+    arrays = _as_tuple(result)
+    kept = _kept(active, len(arrays))
+    with active.marker.running(slot):
+        for position, array in _distinct(arrays):
+            if position not in kept:
+                active.backend.poison(array)
+        active.backend.wait(arrays)
+
+
 def _as_tuple(result: Any) -> tuple[Array, ...]:
-    return tuple(result) if isinstance(result, tuple | list) else (result,)
+    kind = type(result)
+    if not issubclass(kind, tuple | list):
+        return (result,)
+    if kind.__iter__ not in (tuple.__iter__, list.__iter__):
+        raise TypeError(f"returned a {kind.__name__}, which computes its items when read; return a plain tuple")
+    return tuple(result)
+
+
+def _distinct(arrays: Sequence[Array]) -> list[tuple[int, Array]]:
+    """Each array once, with its first position."""
+    first: dict[int, tuple[int, Array]] = {}
+    for position, array in enumerate(arrays):
+        first.setdefault(id(array), (position, array))
+    return list(first.values())
+
+
+def _kept(active: ActiveCase, count: int) -> dict[int, Reference]:
+    """By position, those of the first `count` outputs that the kernel keeps between calls."""
+    return {r.output: r for r in active.buffers.draw.references if r.rewritten is not None and r.output < count}
+
+
+def _only_moved(output: Output, originals: Sequence[Output]) -> bool:
+    """Whether some of an arranged output's values all come from the kernel's own outputs. Padding may be zero."""
+    values = np.asarray(output.values)
+    if not values.size or any(np.may_share_memory(values, original.values) for original in originals):
+        return True
+    sample = values.flat[np.random.default_rng(0).integers(values.size, size=_VALUES_TRACED)]
+    return all(any(value in original.values for original in originals) for value in sample if abs(value) > 0)
 
 
 def _arranged(active: ActiveCase, slot: Slot, outputs: list[Output]) -> list[Output]:
@@ -50,17 +129,16 @@ def _poison(
 ) -> None:
     """Spoil all that the next call must write again."""
     backend, buffers = active.backend, active.buffers
-    kept = {r.output: r for r in buffers.draw.references if r.rewritten is not None and r.output < len(arranged)}
+    kept = _kept(active, len(arranged))
     with active.marker.running(slot):
-        for position, array in enumerate(arrays):
-            if any(array is earlier for earlier in arrays[:position]):
-                continue
+        for position, array in _distinct(arrays):
             if position not in kept:
                 backend.poison(array)
             elif arranged[position].values is downloaded[position].values:  # or its layout is unknown
                 backend.refill(array, _partly_poisoned(downloaded[position], kept[position]))
         backend.wait(arrays)
-    if buffers.changed():  # an output was a view of an input
+    if buffers.changed():
+        active.kernels[slot].returns_an_input = True
         buffers.fill(buffers.draw)
 
 

@@ -14,13 +14,15 @@ from typing import Any
 import numpy as np
 
 from kernelmark import __version__
-from kernelmark.backend import Backend, Ecosystem, Settings, Timing
+from kernelmark.backend import Backend, Ecosystem, Settings, State, Timing
+from kernelmark.backends.threads import thread_ids
 from kernelmark.errors import UsageError, unknown
 from kernelmark.measure import contract
 from kernelmark.registry import KERNELS, Config, Kernel
 from kernelmark.run.marker import USER_FILE, Marker
 from kernelmark.run.protocol import (
     CaseKey,
+    CheckedCalls,
     Configured,
     DeviceState,
     FirstCheck,
@@ -31,9 +33,10 @@ from kernelmark.run.protocol import (
     WorkerInfo,
 )
 from kernelmark.run.used_code import Code
-from kernelmark.run.worker import checking, timing
+from kernelmark.run.worker import checking, repeating, timing
 from kernelmark.run.worker.active_case import ActiveCase
 from kernelmark.run.worker.legality.rules import rule_for
+from kernelmark.run.worker.own_state import own_state
 from kernelmark.run.worker.user_code import UserCode
 from kernelmark.workloads import Case, workloads_of
 
@@ -50,6 +53,8 @@ class Server:
         self._files: dict[tuple[str, str], str] = {}  # the file that registered each of the user's kernels
         self._running: dict[Slot, tuple[str, str]] = {}  # the kernel in each slot
         self._active: ActiveCase | None = None
+        self._framework_threads: set[int] = set()
+        self._loaded_states: dict[str, dict[str, State]] = {}  # that each kernel's file left, by workload and name
 
     @property
     def has_case(self) -> bool:
@@ -67,6 +72,7 @@ class Server:
         self.backend.host_memory = host_memory
         for module in ecosystem.kernels:
             import_module(module)
+        self._framework_threads = thread_ids()
         self.user_code = UserCode(files, frameworks=["numpy", *self.backend.device.versions])
         for path in files.sources:
             self._files |= {(kernel.workload, kernel.name): path for kernel in self._load(ecosystem.name, path)}
@@ -83,7 +89,8 @@ class Server:
     def _load(self, backend: str, path: str) -> list[Kernel]:
         """Run one of the user's files, and return the kernels that it registers for this backend."""
         known = set(KERNELS)
-        with self.marker.running(USER_FILE):
+        state: State = {}
+        with self.marker.running(USER_FILE), own_state(self.backend, state):
             self.user_code.load(path)
         added = [kernel for key, kernel in KERNELS.items() if key not in known]
         here = [kernel for kernel in added if kernel.backend == backend]
@@ -94,6 +101,7 @@ class Server:
         for kernel in here:
             if kernel.workload not in self.workloads:
                 raise UsageError(f"{Path(path).name}: {unknown('workload', kernel.workload, self.workloads)}")
+            self._loaded_states.setdefault(kernel.workload, {})[kernel.name] = state
         return here
 
     def _describe(self) -> WorkerInfo:
@@ -139,7 +147,7 @@ class Server:
     def _hooks_of(self, workload: str, kernel: str) -> Iterator[Kernel]:
         """A kernel's hooks run under the request's timeout, and find their own file's neighbours."""
         self._running[USER_FILE] = workload, kernel
-        with self.marker.running(USER_FILE):
+        with self.marker.running(USER_FILE), own_state(self.backend, {}):
             yield self.kernels[workload, kernel]
 
     def space(self, case: CaseKey, kernel: str, pinned: dict[str, list[Any]]) -> list[Config]:
@@ -170,12 +178,18 @@ class Server:
         made = self._make(case)
         if self._active is None or self._active.case != made:
             self._active = None  # free the last case's arrays first
-            self._active = ActiveCase(self.backend, self.marker, made)
+            self._active = ActiveCase(self.backend, self.marker, made, self._loaded_states.get(made.workload))
         self._active.kernels.clear()
 
     def check(self, slot: Slot, kernel: str, config: Config, timed: bool) -> FirstCheck:
         self._running[slot] = self.active.case.workload, kernel
         return checking.first_check(self.active, slot, self.kernels[self.active.case.workload, kernel], config, timed)
+
+    def threads_come_to_rest(self, slot: Slot) -> bool:
+        return timing.threads_come_to_rest(self.active, slot, self._framework_threads)
+
+    def check_many_calls(self, slot: Slot, budget_s: float) -> CheckedCalls:
+        return repeating.check_before_timing(self.active, slot, budget_s)
 
     def time(self, schedule: list[tuple[Slot, int]]) -> list[Timing]:
         return timing.take_samples(self.active, schedule)
@@ -184,13 +198,17 @@ class Server:
         timing.reallocate(self.active, slots)
 
     def state(self) -> DeviceState:
-        return DeviceState(memory=self.active.buffers.live_memory(), conditions=self.backend.conditions())
+        return DeviceState(
+            memory=self.active.buffers.live_memory(),
+            conditions=self.backend.conditions(),
+            switches={str(slot): kernel.state for slot, kernel in self.active.kernels.items()},
+        )
 
     def require_unchanged_inputs(self) -> None:
         timing.require_unchanged_inputs(self.active)
 
-    def check_timed_call(self, slot: Slot) -> None:
-        checking.check_timed_call(self.active, slot)
+    def check_timed_call(self, slot: Slot, budget_s: float) -> CheckedCalls:
+        return repeating.check_after_timing(self.active, slot, budget_s)
 
     def check_new_inputs(self, slot: Slot, host_ns: float | None) -> None:
         checking.check_new_inputs(self.active, slot, host_ns)
