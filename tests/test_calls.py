@@ -34,6 +34,12 @@ def test_a_fault_in_one_call_of_fifty_is_caught_in_95_runs_of_100(machine):
     assert sum(row.status == "wrong" for row in rows) >= 95
 
 
+def test_a_race_that_was_seen_once_is_not_cleared_by_a_retry(machine):
+    calls = count()
+    rows = machine.run(steady=machine.steady(), racy=racy(machine, lambda: next(calls) == 100))
+    assert [row.status for row in rows] == ["ok", "wrong"]
+
+
 def test_a_race_that_begins_only_during_sampling_is_caught(machine):
     calls = count()
     (row,) = machine.run(late=racy(machine, lambda: (call := next(calls)) > 250 and call % 20 == 0))

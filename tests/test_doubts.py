@@ -79,6 +79,19 @@ def test_occasional_waits_for_a_cpu_are_neither_stalls_nor_starvation(machine):
     assert (rows[0].flags, rows[1].flags, rows[1].verdict) == ([], [], "slower")
 
 
+def test_cold_caches_and_waking_threads_are_not_flagged(machine):
+    machine.peak_flops = None
+    rows = machine.run(
+        cold=stalling(machine, every=4, stall_ms=0.06, ms=0.06), wakes=waiting(machine, wait_ms=0.05, ms=0.1)
+    )
+    assert [row.flags for row in rows] == [[], []]
+
+
+def test_a_quick_kernel_can_stall_too(machine):
+    machine.peak_flops = None
+    assert machine.run(mine=stalling(machine, every=6, stall_ms=0.12, ms=0.03))[0].flags == ["stalls"]
+
+
 def test_an_impossible_rate_gets_no_verdict_and_cannot_win(machine):
     rows = machine.run(steady=machine.steady(), binds=machine.works_in_bind)
     assert (rows[1].flags, rows[1].verdict) == (["above-peak"], "inconclusive")

@@ -14,7 +14,6 @@ from typing import Self
 
 _TASKS = Path("/proc/self/task")
 _WATCHED_THREADS = 8  # reading all of a large pool between two samples would take longer than a sample
-_SHORTEST_WAIT_NS = 300_000  # less is the cost of waking a thread, and not another program's turn
 _GLANCE_S = 0.01
 _BUSY_SHARE = 0.05  # of a glance
 PATIENCE_S = 0.5  # thread pools spin for up to 0.2 s before they sleep
@@ -66,7 +65,7 @@ class CpuWaits:
             os.close(descriptor)
 
     def take(self) -> float:
-        """Nanoseconds waited since this was last asked, where that is long enough to be another program's doing."""
+        """Nanoseconds waited since this was last asked."""
         total = 0.0
         for descriptor, before in self._waited_ns.items():
             with suppress(OSError):
@@ -75,8 +74,7 @@ class CpuWaits:
 
         # More threads than CPUs wait for each other. Only CPU time that this process didn't get counts.
         last_unused_ns, self._unused_ns = self._unused_ns, self._cpus * perf_counter_ns() - process_time_ns()
-        total = min(total, self._unused_ns - last_unused_ns)
-        return total if total >= _SHORTEST_WAIT_NS else 0.0
+        return max(min(total, self._unused_ns - last_unused_ns), 0.0)
 
 
 def _work_meanwhile(threads: Collection[int]) -> bool:

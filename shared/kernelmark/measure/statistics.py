@@ -13,9 +13,11 @@ ALPHA = 0.05
 THRESHOLD = 0.02
 FEWEST_ROUNDS = 7  # below this, no interval for a median reaches the confidence 1 − ALPHA
 
-_STALL = 1.5  # a sample that takes this many times the median has stalled
+# A stall adds this much to a call, or between 0.5 and 1.5 times the median. Cold caches can double a quick call.
+_STALL_NS = 100_000
 _STALLED_SHARE = 0.15  # of the time that the median accounts for
 _STARVED_SHARE = 0.1
+_SHORTEST_WAIT_NS = 300_000  # less is the cost of waking a thread, and not another program's turn
 
 
 class Interval(NamedTuple):
@@ -127,8 +129,8 @@ def drifted(samples: Sequence[float], tolerance: float = 0.1) -> bool:
 def stall_excess(samples: ArrayLike, waited: ArrayLike) -> NDArray[np.float64]:
     """How far each sample stalled beyond the median. Time spent waiting for a CPU is not the kernel's stall."""
     middle = np.median(np.asarray(samples))
-    own = np.asarray(samples) - np.asarray(waited)
-    return np.where(own > _STALL * middle, own - middle, 0.0)
+    excess = np.asarray(samples) - np.asarray(waited) - middle
+    return np.where(excess > np.clip(_STALL_NS, 0.5 * middle, 1.5 * middle), excess, 0.0)
 
 
 def stalls(samples: ArrayLike, waited: ArrayLike, forgiven: int = 2) -> bool:
@@ -138,9 +140,10 @@ def stalls(samples: ArrayLike, waited: ArrayLike, forgiven: int = 2) -> bool:
     return bool(counted.sum() > _STALLED_SHARE * len(excess) * np.median(np.asarray(samples)))
 
 
-def starved(samples: ArrayLike, waited: ArrayLike) -> bool:
-    """Whether waiting for a CPU is a good part of the median sample."""
-    return bool(np.median(np.asarray(waited) / np.asarray(samples)) > _STARVED_SHARE)
+def starved(samples: ArrayLike, waited: ArrayLike, calls: int) -> bool:
+    """Whether waiting for a CPU is a good part of the median sample, which holds this many calls."""
+    long_enough = calls * np.median(np.asarray(waited)) > _SHORTEST_WAIT_NS
+    return bool(long_enough and np.median(np.asarray(waited) / np.asarray(samples)) > _STARVED_SHARE)
 
 
 class Mean(NamedTuple):

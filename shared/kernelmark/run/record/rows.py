@@ -180,6 +180,6 @@ def _timing_flags(columns: Columns, series: Sequence[Series]) -> set[str]:
         "drift": any(drifted(one.ns) for one in series),
         "throttled": columns["details"].get("throttled"),
         "stalls": stalls(*times),
-        "starved": columns["timer"] == "host" and starved(*times),  # a device's own timer doesn't see the host
+        "starved": columns["timer"] == "host" and starved(*times, series[0].calls),  # a device's timer sees no wait
     }
     return {flag for flag, applies in found.items() if applies}

@@ -72,7 +72,9 @@ def _repeat(active: ActiveCase, slot: Slot, draws: list[Draw], most: int, budget
             timings.append(Timing(ns, ns, min(waits.take(), ns)))
             waited_ns += timings[-1].waited_ns
             if problem := passed[active.buffers.draw].problem_with(active, slot, result):
-                raise Fault("wrong", f"{when}, {problem} (at checked call {len(timings)})", slot)
+                # No other kernel has run since the first calls passed, and a retry might not meet the race again.
+                certain = len(timings) > _FEWEST_CALLS
+                raise Fault("wrong", f"{when}, {problem} (at checked call {len(timings)})", slot, certain=certain)
             del result
 
             spent_ns = perf_counter_ns() - start
