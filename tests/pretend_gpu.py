@@ -56,7 +56,7 @@ class Pretend(NumPy):
 
     def time(self, jobs):
         timings = []
-        for call, calls in jobs:
+        for call, calls, _ in jobs:
             self.worked = 0
             for _ in range(calls):
                 call()

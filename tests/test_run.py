@@ -147,7 +147,7 @@ def test_bad_usage_gets_a_one_line_cause(cli, arguments, cause):
         ("@kernelmark.kernel\ndef mine(case): ...", "name the workload"),
         ("@kernelmark.kernel('grma')\ndef mine(case): ...", "did you mean 'gram'"),
         ("@kernelmark.kernel('gram')\ndef plain(case): ...", "already has a kernel named 'plain'"),
-        ("@kernelmark.kernel('gram', backend='wgpu')\ndef mine(case): ...", "--backend wgpu"),
+        ("@kernelmark.kernel('gram', backend='wgpu')\ndef mine(case): ...", "wgpu backend is not installed"),
         ("@kernelmark.kernel('gram', space={'a': 3})\ndef mine(case, a): ...", "must be a list"),
     ],
 )

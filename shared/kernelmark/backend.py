@@ -7,7 +7,7 @@ description; the worker alone opens the `Backend`, and so imports the framework.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 Array = Any  # whatever the framework keeps on its device
 Call = Callable[[], Any]  # one call of a kernel; returns an array, or a tuple of arrays
+Binder = Callable[..., Call]  # takes the inputs, untimed, and returns the call
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +96,7 @@ class Job(NamedTuple):
 
     call: Call
     calls: int = 1
+    restore: Callable[[], None] | None = None  # where a call overwrites its inputs, it must precede each, untimed
 
 
 class Timing(NamedTuple):
@@ -126,6 +128,7 @@ class Backend(ABC):
     cache = "warm"
     shortest_sample_ns = 50_000  # quicker calls are batched; 0 for a device timer
     strided: Any = None  # the array namespace, where arrays can be strided views of each other
+    owns_process = True  # False in a caller's own process, where nothing may be reset or reconfigured
     host_memory = 0  # the bytes that this worker may use; set by the worker
 
     @abstractmethod
@@ -184,6 +187,15 @@ class Backend(ABC):
     def admit(self, case: Case) -> None:  # noqa: B027
         """Raise `Unsupported` or `MemoryError` for a case that no kernel could run on this device."""
 
+    def with_gradients(
+        self, bind: Binder, inputs: Sequence[int], outputs: Sequence[int], weights: Sequence[Array] = ()
+    ) -> Binder:
+        """A binder for both passes. It takes the same arrays, and then a cotangent for each of these `outputs`.
+
+        Its call returns all the outputs, then the gradients of these `inputs`, and then those of the `weights`.
+        """
+        raise Unsupported("only the torch and JAX backends have a backward pass")
+
     def capture(self, call: Call) -> Call:
         """The form of a call that is checked and timed, such as the replay of a graph."""
         return call
@@ -191,15 +203,25 @@ class Backend(ABC):
     def time(self, jobs: Iterable[Job]) -> list[Timing]:
         """Take the samples in order. Finish each job before asking for the next, so that a crash has a culprit."""
         timings = []
-        for call, calls in jobs:
-            start = perf_counter_ns()
-            for _ in range(calls):
-                result = None  # free the last output first, as a caller's loop would
-                result = call()
-            self.wait(result)
-            ns = (perf_counter_ns() - start) / calls
+        for job in jobs:
+            ns = self._host_ns(job) / job.calls
             timings.append(Timing(ns, ns))
         return timings
+
+    def _host_ns(self, job: Job) -> int:
+        call = job.call
+        if job.restore:
+            total_ns = 0
+            for _ in range(job.calls):
+                job.restore()
+                total_ns += self._host_ns(Job(call))
+            return total_ns
+        start = perf_counter_ns()
+        for _ in range(job.calls):
+            result = None  # free the last output first, as a caller's loop would
+            result = call()
+        self.wait(result)
+        return perf_counter_ns() - start
 
     def on_another_stream(self, call: Call) -> Call:
         """The same call, made carelessly on a second stream. The contract requires that it be counted or refused."""

@@ -17,6 +17,14 @@ class Unsupported(Exception):
     """Raised by a kernel to decline a case or a configuration. The text becomes the row's message."""
 
 
+class Unjudgeable(Exception):
+    """A case's reference has failed, so no kernel can be checked on it. Its cause is what the reference raised."""
+
+    def __init__(self, status: str, message: str) -> None:
+        super().__init__(message)
+        self.status = status  # for each kernel's row
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> UsageError:
     """An error for a mistyped name, which suggests the nearest one."""
     names = list(dict.fromkeys(known))

@@ -5,13 +5,14 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernelmark.errors import UsageError
 
 if TYPE_CHECKING:
     from kernelmark.backend import Backend, Call
+    from kernelmark.operations.declaration import Declaration
 
 Config = dict[str, Any]
 # An axis lists its values, or computes them from `case`, `backend` or earlier axes, named as its parameters.
@@ -19,6 +20,8 @@ Space = Mapping[str, Sequence[Any] | Callable[..., Iterable[Any]]]
 SetUp = TypeVar("SetUp", bound=Callable[..., Any])
 
 MAX_CONFIGS = 1_000_000
+# The backends that run each framework's code. A kernel may name the framework in place of one of them.
+FRAMEWORKS = {"numpy": ("numpy",), "torch": ("torch-cuda", "torch-mps"), "jax": ("jax-tpu",)}
 PRECISIONS = ("float32", "tf32", "float16", "bfloat16")
 
 
@@ -44,10 +47,22 @@ class Plan:
         if not isinstance(self.details, dict):
             raise TypeError(f"details must be a dict, not {self.details!r}")
 
+    def with_inputs(self, *inputs: Any) -> Call:
+        """The call to time."""
+        if self.call is not None:
+            return partial(self.call, *inputs)
+        assert self.bind
+        return self.bind(*inputs)
+
 
 @cache
 def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(function).parameters
+
+
+def call_by_name(function: Callable[..., Any], **offered: Any) -> Any:
+    """Call a function with those of the offered arguments that it names."""
+    return function(**{name: value for name, value in offered.items() if name in _parameters(function)})
 
 
 def _call_hook(hook: Callable[..., Any], case: Any, backend: Backend, config: Config) -> Any:
@@ -135,6 +150,7 @@ class Kernel:
 
 
 KERNELS: dict[tuple[str, str, str], Kernel] = {}  # by backend, workload and name
+OPERATIONS: dict[str, Declaration] = {}  # the workloads that users have declared, by name
 
 
 def kernel(
@@ -162,20 +178,21 @@ def kernel(
             raise TypeError(f"space[{option!r}] must be a list of values, not {axis!r}")
 
     def register(set_up: SetUp) -> SetUp:
-        key = (backend, workload, name or set_up.__name__)
-        if key in KERNELS:
-            raise ValueError(f"{workload} already has a kernel named {key[2]!r} on {backend}")
-        KERNELS[key] = Kernel(
-            name=key[2],
-            workload=workload,
-            backend=backend,
-            set_up=set_up,
-            space=space or {},
-            default=default,
-            illegal=illegal,
-            known_fault=known_fault,
-            baseline=baseline,
-        )
+        for own_backend in FRAMEWORKS.get(backend, [backend]):
+            key = (own_backend, workload, name or set_up.__name__)
+            if key in KERNELS:
+                raise ValueError(f"{workload} already has a kernel named {key[2]!r} on {own_backend}")
+            KERNELS[key] = Kernel(
+                name=key[2],
+                workload=workload,
+                backend=own_backend,
+                set_up=set_up,
+                space=space or {},
+                default=default,
+                illegal=illegal,
+                known_fault=known_fault,
+                baseline=baseline,
+            )
         return set_up
 
     return register

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
 from kernelmark.algorithms import plain
-from kernelmark.backends.numpy.device import numpy_dtype
 from kernelmark.errors import Unsupported
 from kernelmark.measure.parity import Output, judge
 from kernelmark.workloads import Gram, NewtonSchulz
+from kernelmark.workloads.precision import numpy_dtype
 from kernelmark_ort.binding import plan, trace
 from kernelmark_ort.graph import Graph
 from kernelmark_ort.plain import FRAMEWORK

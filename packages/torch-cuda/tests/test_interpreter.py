@@ -110,3 +110,15 @@ def test_a_file_may_ask_the_driver_for_its_device_as_tritons_tutorials_do():
     assert (driver.get_active_torch_device().type, driver.get_current_target().backend) == ("cpu", "cuda")
     with pytest.raises(Unsupported, match="needs a GPU"):
         driver.utils.get_device_properties(0)
+
+
+@triton.jit
+def scaled_tanh(x, out, scale):
+    places = tl.arange(0, 32)
+    tl.store(out + places, libdevice.tanh(tl.load(x + places)) * scale.to(tl.float32))
+
+
+def test_libdevice_and_float_arguments_work_as_on_a_gpu():
+    x, out = torch.linspace(-3, 3, 32), torch.empty(32)
+    scaled_tanh[(1,)](x, out, 0.5)
+    torch.testing.assert_close(out, x.tanh() / 2)

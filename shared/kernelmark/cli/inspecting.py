@@ -9,7 +9,7 @@ from kernelmark.cli.options import BackendOption, DeviceOption, Format, FormatOp
 from kernelmark.errors import UsageError
 
 
-def list_all(backend: BackendOption = "numpy", load: LoadOption = None, style: FormatOption = Format.table) -> None:
+def list_all(backend: BackendOption = "auto", load: LoadOption = None, style: FormatOption = Format.table) -> None:
     """List the workloads, with their parameters, suites and kernels."""
     from kernelmark.cli.document import show
     from kernelmark.cli.inventory import workload_records, workload_section

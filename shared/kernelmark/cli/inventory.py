@@ -12,10 +12,10 @@ from kernelmark.results import text
 from kernelmark.results.table import Table
 from kernelmark.run.control.doctor import check_device, fit_to_share
 from kernelmark.run.control.worker_life import Worker
+from kernelmark.run.plan.run_plan import known_workloads
 from kernelmark.run.protocol import WorkerInfo
 from kernelmark.run.record.listener import Listener
 from kernelmark.run.request import Request
-from kernelmark.workloads import workloads_of
 from kernelmark.workloads.parameters import Derived, spell
 
 Record = dict[str, Any]
@@ -33,7 +33,7 @@ def _parameter(field: Field[Any]) -> dict[str, str]:
 
 def workload_records(request: Request) -> list[Record]:
     with closing(Worker(request)) as worker:
-        kernels = worker.fetch_info().kernels
+        info = worker.fetch_info()
     return [
         {
             "workload": name,
@@ -41,9 +41,9 @@ def workload_records(request: Request) -> list[Record]:
             "parameters": [_parameter(field) for field in workload.parameters()],
             "suites": {suite: len(cases) for suite, cases in workload.suites.items()},
             "backend": request.backend,
-            "kernels": [asdict(kernel) for kernel in kernels if kernel.workload == name],
+            "kernels": [asdict(kernel) for kernel in info.kernels if kernel.workload == name],
         }
-        for name, workload in workloads_of(worker.ecosystem).items()
+        for name, workload in known_workloads(request, info).items()
     ]
 
 

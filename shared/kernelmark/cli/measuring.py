@@ -1,5 +1,6 @@
 """The commands that run kernels."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -10,12 +11,20 @@ from kernelmark.errors import UsageError
 from kernelmark.run.request import Request
 
 
+def _loads_a_folder_of_solutions(request: Request) -> bool:
+    from kernelmark.operations.kernelbench_files import is_solution
+
+    folders = {Path(given).resolve() for given in request.load}
+    return any(Path(path).parent in folders and is_solution(path, source) for path, source in request.sources.items())
+
+
 @takes_request
 def run(request: Request, style: FormatOption = Format.table, stats: StatsOption = False) -> None:
     """Check kernels against a float64 oracle, time the right ones, and store the results."""
     from kernelmark.cli.document import show
     from kernelmark.cli.progress import terminal
     from kernelmark.cli.run_tables import run_sections
+    from kernelmark.results.fast_p import fast_p_table
     from kernelmark.results.summary import printed
     from kernelmark.run.control.benchmark import benchmark, default_cases_left_out
 
@@ -23,7 +32,8 @@ def run(request: Request, style: FormatOption = Format.table, stats: StatsOption
         rows = benchmark(request, listener)
         for case in default_cases_left_out(request, rows):
             listener.failure(f"No kernel fitted in memory on {case}, which is one of the default cases.")
-    show(style, run_sections(rows, stats), map(printed, rows))
+    summary = [fast_p_table(rows)] if _loads_a_folder_of_solutions(request) else []
+    show(style, chain(run_sections(rows, stats), summary), map(printed, rows))
     raise Exit(listener.failed or any(row.failed for row in rows))
 
 

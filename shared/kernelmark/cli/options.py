@@ -26,10 +26,15 @@ class Format(StrEnum):
 
 FormatOption = Annotated[Format, Option("--format", help="How to print the results.")]
 StatsOption = Annotated[bool, Option("--stats", help="Add mean ± deviation and pytest-benchmark's columns.")]
-BackendOption = Annotated[str, Option(metavar="NAME", envvar="KERNELMARK_BACKEND", help="The ecosystem.")]
+BackendOption = Annotated[
+    str,
+    Option(
+        metavar="NAME", envvar="KERNELMARK_BACKEND", help="The ecosystem. auto is that of the loaded files, or numpy."
+    ),
+]
 DeviceOption = Annotated[str, Option(metavar="D", help="auto, cpu, cuda[:N], mps, tpu or gpu[:N].")]
 TimerOption = Annotated[str | None, Option(metavar="device|host|graph", help="Default: the device's best.")]
-LoadOption = Annotated[list[Path] | None, Option(metavar="FILE.py", help="Add your own kernels.")]
+LoadOption = Annotated[list[Path] | None, Option(metavar="FILE.py|DIR", help="Add your own workloads and kernels.")]
 
 
 def split_assignment(option: str, text: str) -> tuple[str, str]:
@@ -86,7 +91,7 @@ def _request(
     load: LoadOption = None,
     config: Annotated[list[str] | None, Option(metavar="KEY=V[,V...]", help="Pin a kernel's option.")] = None,
     baseline: Annotated[str | None, Option(metavar="NAME", help="The kernel to compare with.")] = None,
-    backend: BackendOption = "numpy",
+    backend: BackendOption = "auto",
     device: DeviceOption = "auto",
     timer: TimerOption = None,
     cache: Annotated[str | None, Option(metavar="cold|warm", help="Default: cold with a device timer.")] = None,

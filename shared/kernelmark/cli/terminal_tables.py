@@ -7,6 +7,8 @@ goes on below.
 import errno
 import sys
 from collections.abc import Iterable, Sequence
+from io import StringIO
+from typing import IO
 
 import rich.table
 from rich.cells import cell_len
@@ -69,17 +71,17 @@ def _rich_table(columns: Sequence[Column]) -> rich.table.Table:
 
 
 class _Console(Console):
-    def __init__(self, width: int | None = None) -> None:
-        super().__init__(width=width, highlight=False, markup=False, emoji=False)
+    def __init__(self, file: IO[str] | None, width: int | None = None) -> None:
+        super().__init__(file=file, width=width, force_jupyter=False, highlight=False, markup=False, emoji=False)
 
     def on_broken_pipe(self) -> None:
         """Rich would exit with 1, which here means a wrong kernel."""
         raise BrokenPipeError(errno.EPIPE, "Broken pipe")
 
 
-def show_in_terminal(tables: Iterable[Table], room: int | None = None) -> None:
+def show_in_terminal(tables: Iterable[Table], room: int | None = None, file: IO[str] | None = None) -> None:
     """The room is the terminal's width unless it is given. A file or a pipe has no limit."""
-    console = _Console()
+    console = _Console(file)
     if room is None:
         room = console.width if sys.stdout.isatty() else 1_000_000
     for table in tables:
@@ -88,5 +90,11 @@ def show_in_terminal(tables: Iterable[Table], room: int | None = None) -> None:
         for number, (columns, needed) in enumerate(_parts(table.columns, room) if table.columns else []):
             if number:
                 console.print()
-            _Console(max(room, needed)).print(_rich_table(columns))
+            _Console(file, max(room, needed)).print(_rich_table(columns))
         console.print("".join(f"{printable(note)}\n" for note in [*table.notes, *table.verbatim]), soft_wrap=True)
+
+
+def as_text(tables: Iterable[Table]) -> str:
+    text = StringIO()
+    show_in_terminal(tables, file=text)
+    return text.getvalue().rstrip()

@@ -53,6 +53,8 @@ def judge_one(output: Output, reference: Reference, case_dtype: str, case_limit:
 
     with np.errstate(all="ignore"):  # a view of infinities is reported below
         observed, expected = np.asarray(reference.observe(output.values)), reference.expected
+    if expected.dtype.kind != "f":
+        return _judge_integers(observed, expected, name)
     if not np.isfinite(expected).all():  # such as the logarithm of an empty sum, which must be matched exactly
         special = ~np.isfinite(expected)
         matched = (observed == expected) | (np.isnan(observed) & np.isnan(expected))
@@ -64,6 +66,8 @@ def judge_one(output: Output, reference: Reference, case_dtype: str, case_limit:
         checked = output.values if reference.rewritten is None else observed
     if not np.isfinite(checked).all():
         return Parity(problem=f"{name} has {_located(~np.isfinite(checked), 'NaN, infinite or unwritten values')}")
+    if not np.isfinite(observed).all():  # such as an index that is out of range, which `ties` can't score
+        return Parity(problem=f"{name} has values that can't be right, and whose error can't be measured")
     if not expected.size:
         return Parity(rel_error=0.0, row_error=0.0, rows_checked=0)
 
@@ -77,6 +81,19 @@ def judge_one(output: Output, reference: Reference, case_dtype: str, case_limit:
         max_error=None if reference.derived else deviation.largest,
         rmse=None if reference.derived else deviation.rmse,
     )
+
+
+def _judge_integers(observed: NDArray[Any], expected: NDArray[Any], name: str) -> Parity:
+    """They must be exact. The error is the share of them that differ."""
+    differing = observed != expected
+    if not differing.any():
+        return Parity(rel_error=0.0)
+    first = np.unravel_index(np.argmax(differing), differing.shape)
+    problem = (
+        f"{name} has {_located(differing, 'wrong values')}: {observed[first]}, not {expected[first]}; "
+        "if several answers can be right, give the reference a ties= function"
+    )
+    return Parity(problem=problem, rel_error=float(differing.mean()))
 
 
 def _located(bad: NDArray[np.bool_], what: str) -> str:

@@ -6,9 +6,10 @@ Every string here is plain text, and each output format escapes it for itself.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from html import escape
 from typing import NamedTuple
 
-from kernelmark.results.text import MISSING, fenced, markdown
+from kernelmark.results.text import MISSING, fenced, markdown, printable
 
 
 class Cell(NamedTuple):
@@ -68,6 +69,31 @@ class Table:
         if self.verbatim:
             blocks.append(fenced(self.verbatim))
         return "\n\n".join(blocks)
+
+    def as_html(self) -> str:
+        """Unstyled, for a notebook to style."""
+
+        def element(tag: str, text: str, numeric: bool = False) -> str:
+            side = "right" if numeric else "left"
+            # Jupyter would read the text between two dollar signs as mathematics.
+            attributes = f'class="tex2jax_ignore mathjax_ignore" style="text-align: {side}"'
+            return f"<{tag} {attributes}>{escape(printable(text))}</{tag}>"
+
+        blocks = [element("p", self.title)] if self.title else []
+        if self.columns:
+            lines = [[element("th", column.name, column.numeric) for column in self.columns]]
+            for line in self.lines():
+                cells = zip(line, self.columns, strict=True)
+                lines.append([element("td", cell.inline, column.numeric) for cell, column in cells])
+            blocks.append(f"<table>{''.join(_table_row(line) for line in lines)}</table>")
+        blocks += [element("p", note) for note in self.notes]
+        if self.verbatim:
+            blocks.append(f"<pre>{'<br>'.join(escape(printable(line)) for line in self.verbatim)}</pre>")
+        return "\n".join(blocks)
+
+
+def _table_row(cells: Sequence[str]) -> str:
+    return f"<tr>{''.join(cells)}</tr>"
 
 
 def _holds_numbers(values: Sequence[Cell | str]) -> bool:

@@ -47,11 +47,11 @@ class Winners:
     then takes its default, so that it loses no winner.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, read: bool = True) -> None:
         self._folder = Path(os.environ.get("KERNELMARK_TUNED", "reports/tuned"))
         self._saved: dict[Subject, list[Winner]] = {}
         self._by_case: dict[Subject, dict[str, tuple[Case, Winner]]] = {}
-        for path in sorted(self._folder.glob("*-????????????.json")):
+        for path in sorted(self._folder.glob("*-????????????.json") if read else []):
             try:
                 content = json.loads(path.read_bytes())
                 subject = Subject(*(content[name] for name in Subject._fields))

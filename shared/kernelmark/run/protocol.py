@@ -4,7 +4,7 @@ Each method of `Commands` is one message, and its result is the reply. The worke
 the supervisor calls them on a `Connection`, so mypy checks both ends. `wire.py` turns them into lines of JSON.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from kernelmark.backend import Device, Ecosystem, Settings, State, Timing
@@ -14,7 +14,8 @@ from kernelmark.measure.parity import Parity
 from kernelmark.registry import Config
 from kernelmark.run.marker import NOBODY
 from kernelmark.run.used_code import Code
-from kernelmark.workloads.case import Params
+from kernelmark.workloads.case import Cost, Params
+from kernelmark.workloads.described import WorkloadInfo
 
 LOADING = "KERNELMARK_LOADING"  # an environment variable that a worker sets while it loads a kernel file
 
@@ -79,6 +80,7 @@ class WorkerInfo:
     platform: str
     seed: int  # for the order of samples, which all the hosts of a mesh must share
     kernels: list[KernelInfo]
+    workloads: list[WorkloadInfo] = field(default_factory=list)  # the user's own
 
 
 class Configured(NamedTuple):
@@ -105,6 +107,7 @@ class FirstCheck:
     precision: str
     bounded: bool  # whether the kernel assumes bounded values
     error_limit: float
+    cost: Cost | None  # of a user's operation
     compile_ns: float
     memory_peak_bytes: int | None
     details: dict[str, Any]

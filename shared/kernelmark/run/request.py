@@ -17,6 +17,15 @@ if TYPE_CHECKING:
 RUNS = Path("reports/runs")
 
 
+def _files(path: Path) -> list[Path]:
+    """A folder stands for the Python files in it."""
+    if not path.is_dir():
+        return [path]
+    if files := sorted(path.glob("*.py")):
+        return files
+    raise UsageError(f"the folder {path} has no Python files")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """The options of `kernelmark run`, under the same names."""
@@ -30,7 +39,7 @@ class Request:
     config: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     baseline: str | None = None
 
-    backend: str = "numpy"
+    backend: str = "auto"  # what the loaded files are for, or else numpy
     device: str = "auto"
     timer: str | None = None
     cache: str | None = None
@@ -52,12 +61,16 @@ class Request:
         for name, values in lists.items():
             if isinstance(values, str) or not isinstance(values, Sequence):
                 raise UsageError(f"{name} takes a list, such as [{values!r}]")
+        if self.backend == "auto":
+            from kernelmark.run.backend_choice import choose_backend
+
+            object.__setattr__(self, "backend", choose_backend(self.sources))
 
     @cached_property
     def sources(self) -> dict[str, str]:
         """The text of each kernel file, read once."""
         sources = {}
-        for path in map(Path, self.load):
+        for path in (file for given in self.load for file in _files(Path(given))):
             try:
                 with tokenize.open(path) as file:
                     sources[str(path.resolve())] = file.read()

@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import Field, dataclass, fields
 from math import prod
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
-from kernelmark.backend import Array
+from kernelmark.backend import Array, Backend, Binder
 from kernelmark.errors import UsageError, unknown
+from kernelmark.registry import Plan
 from kernelmark.workloads.draws import Draw, ExposingDraw, draw_number
 from kernelmark.workloads.guards import guarded
 from kernelmark.workloads.parameters import Derived, parameter, parse, spell
@@ -16,6 +17,16 @@ from kernelmark.workloads.reference import Reference
 from kernelmark.workloads.tensor import Adjust, Fill, Tensor, normal
 
 Params = dict[str, Any]
+
+
+class Cost(NamedTuple):
+    """The work in one call."""
+
+    flops: int | None
+    bytes: int
+    fewest_flops: int  # what no algorithm can do without
+    fewest_bytes: int
+    tokens: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +43,7 @@ class Case(ABC):
     @classmethod
     def parameters(cls) -> list[Field[Any]]:
         """The workload's own parameters, then those that all share."""
-        return sorted(fields(cls), key=lambda f: f.name in ("dtype", "seed"))
+        return sorted(fields(cls), key=lambda f: f.name in ("dtype", "seed", "backward"))
 
     @classmethod
     def create(cls, params: Mapping[str, Any]) -> Self:
@@ -113,9 +124,22 @@ class Case(ABC):
         """What no algorithm can do without, where that is less than `flops`."""
         return self.flops()
 
-    def tokens(self) -> int | None:
+    def token_count(self) -> int | None:
         """Where a workload's users count tokens a second, the tokens in one call."""
         return None
+
+    def cost(self) -> Cost:
+        traffic = self.bytes()
+        return Cost(self.flops(), traffic, self.fewest_flops(), traffic, self.token_count())
+
+    @property
+    def written_inputs(self) -> Sequence[int]:
+        """The positions of the inputs that a kernel may overwrite. They are restored before every call, untimed."""
+        return ()
+
+    def binder(self, plan: Plan, backend: Backend) -> Binder:
+        """From the arrays of `inputs` to the call that is checked and timed."""
+        return plan.with_inputs
 
     def impossible(self) -> str | None:
         """Why these parameters contradict each other, if they do."""

@@ -109,7 +109,7 @@ class DecayAttention(Case):
                 raise Unsupported(f"with decay={self.decay} the answer underflows {dtype}: a check proves nothing")
         return error_limit(precision, roundings=3, terms=self.latent + self.time)
 
-    def tokens(self) -> int:
+    def token_count(self) -> int:
         return self.batch * self.time
 
     def flops(self) -> int:

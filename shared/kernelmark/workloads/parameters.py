@@ -57,6 +57,10 @@ def parse(name: str, value: Any, kind: Any, least: int) -> Any:
         if value not in get_args(kind):
             raise unknown(name, value, get_args(kind))
         return value
+    if kind is bool:
+        if str(value).lower() not in ("true", "false"):
+            raise UsageError(f"{name} must be true or false, not {value!r}")
+        return str(value).lower() == "true"
     if get_origin(kind) is tuple:
         items = value if isinstance(value, list | tuple) else str(value).split(":")
         return tuple(parse(name, item, int, least) for item in items)

@@ -1,30 +1,64 @@
 """Number formats: their size, their rounding, and the error that honest arithmetic in each stays under."""
 
+from importlib import import_module
+from importlib.util import find_spec
 from math import sqrt
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kernelmark.errors import Unsupported
+
 DType = Literal["float32", "float16", "bfloat16"]
 Floats = NDArray[np.floating[Any]]
 
-ITEM_SIZE = {"float32": 4, "float16": 2, "bfloat16": 2, "int32": 4, "int64": 8}
+ITEM_SIZE = {
+    "float64": 8,
+    "float32": 4,
+    "float16": 2,
+    "bfloat16": 2,
+    "float8_e4m3fn": 1,
+    "float8_e5m2": 1,
+    **{f"{kind}{8 * size}": size for kind in ("int", "uint") for size in (1, 2, 4, 8)},
+    "bool": 1,
+}
 # The largest relative error of one rounding. Tensor cores truncate to tf32, which doubles its error.
-ROUNDOFF = {"float32": 2.0**-24, "float16": 2.0**-11, "tf32": 2.0**-10, "bfloat16": 2.0**-8}
+ROUNDOFF = {
+    "float64": 2.0**-53,
+    "float32": 2.0**-24,
+    "float16": 2.0**-11,
+    "tf32": 2.0**-10,
+    "bfloat16": 2.0**-8,
+    "float8_e4m3fn": 2.0**-4,
+    "float8_e5m2": 2.0**-3,
+}
 SMALLEST_NORMAL = {"float32": 2.0**-126, "float16": 2.0**-14, "tf32": 2.0**-126, "bfloat16": 2.0**-126}
 
 
+def is_float(dtype: str) -> bool:
+    return dtype in ROUNDOFF
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """NumPy has bfloat16 and FP8 only through ml_dtypes, which a bare interpreter may lack."""
+    if name != "bfloat16" and not name.startswith("float8"):
+        return np.dtype(name)
+    if not find_spec("ml_dtypes"):
+        raise Unsupported(f"NumPy needs ml_dtypes for {name}: pip install ml_dtypes")
+    return np.dtype(getattr(import_module("ml_dtypes"), name))
+
+
+def widened(values: NDArray[Any]) -> NDArray[Any]:
+    """Floats that are narrower than float32 as float32, and any other array as it is."""
+    return values.astype(np.float32) if is_float(values.dtype.name) and values.itemsize < 4 else values
+
+
 def rounded(values: NDArray[Any], dtype: str) -> NDArray[Any]:
-    """The nearest values of a dtype. Floats are held as float32, since NumPy alone has no bfloat16."""
-    if dtype not in ROUNDOFF:
-        return values.astype(dtype)
-    if dtype == "float16":
-        return values.astype(np.float16).astype(np.float32)
-    single = values.astype(np.float32, copy=False)
-    if dtype == "float32":
-        return single
-    bits = single.view(np.uint32)
+    """The nearest values of a dtype. Narrow floats are held as float32, since NumPy alone has no bfloat16."""
+    if dtype != "bfloat16":
+        return widened(values.astype(numpy_dtype(dtype), copy=False))
+    bits = values.astype(np.float32, copy=False).view(np.uint32)
     return ((bits + (0x7FFF + ((bits >> 16) & 1))) & 0xFFFF0000).view(np.float32)  # ties go to even
 
 

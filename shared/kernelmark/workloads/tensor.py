@@ -45,7 +45,7 @@ class Tensor:
     @cached_property
     def values(self) -> NDArray[Any]:
         """The whole tensor, read-only."""
-        values = self.shard(())
+        values = np.asarray(self.shard(()))
         values.flags.writeable = False
         return values
 
@@ -82,3 +82,12 @@ class Tensor:
             with ThreadPoolExecutor(8) as pool:  # NumPy's generators release the GIL
                 list(pool.map(make, places))
         return out
+
+
+def whole(name: str, values: NDArray[Any], dtype: str, draw: Draw = 0) -> Tensor:
+    """A tensor of values that are already made."""
+    held = np.array(rounded(np.asarray(values), dtype), order="C")
+    held.flags.writeable = False
+    tensor = Tensor(name, held.shape, dtype, (0, 0), zeros, (lambda _, *index: held[index],), draw)
+    vars(tensor)["values"] = held
+    return tensor

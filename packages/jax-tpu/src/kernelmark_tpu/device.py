@@ -1,22 +1,21 @@
 """The backend. Its device is a whole slice, unless `tpu:N` names one chip."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from importlib.metadata import distributions
 from importlib.util import find_spec
 from typing import Any
-from weakref import WeakValueDictionary
 
 import jax
 import jax.numpy as jnp
-import jaxlib
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jax.experimental.pallas import tpu as pltpu
 from numpy.typing import NDArray
 
-from kernelmark.backend import HOST_TIMER, Array, Backend, Device, Job, Settings, Switch, Timing
+from kernelmark.backend import HOST_TIMER, Array, Device, Job, Settings, Timing
 from kernelmark.backends.host import cpu_name
+from kernelmark.backends.jax.device import VERSIONS, JaxArrays
 from kernelmark.errors import Unsupported, UsageError
 from kernelmark.workloads import Case
 from kernelmark.workloads.tensor import Tensor
@@ -27,8 +26,6 @@ from kernelmark_tpu.pci import has_tpu
 VIRTUAL_DEVICES = 8
 _TPU_TIMERS = {"device": ("cold",)} | HOST_TIMER  # a TPU has no cache: each program reads its inputs from HBM
 _PLACEMENT: dict[int, list[Split]] = {4: [("data",), ("tensor",)], 3: [("tensor", "data")]}  # by rank; whole matrices
-
-_into_nan = jax.jit(lambda x: x * jnp.nan, donate_argnums=0, keep_unused=True)
 
 
 def _why_no_tpu() -> str | None:
@@ -88,18 +85,7 @@ def _describe_cpu(reason: str | None, devices: int) -> dict[str, Any]:
     }
 
 
-def _option(name: str) -> Switch:
-    """An option that isn't set is None to JAX, which a switch can't be restored to."""
-    return Switch(
-        lambda: "unset" if getattr(jax.config, name) is None else getattr(jax.config, name),
-        lambda value: jax.config.update(name, None if value == "unset" else value),
-    )
-
-
-_SWITCHES = {name: _option(name) for name in ("jax_default_matmul_precision", "jax_enable_x64", "jax_disable_jit")}
-
-
-class Jax(Backend):
+class Jax(JaxArrays):
     """`devices` are those that a kernel may use, and `mesh` is where its inputs arrive."""
 
     def __init__(self, settings: Settings) -> None:
@@ -111,7 +97,7 @@ class Jax(Backend):
         self.timer, self.cache = settings.pick_timer(_TPU_TIMERS if self.on_tpu else HOST_TIMER)
         if self.timer == "device":
             self.shortest_sample_ns = 0
-        self.devices = _open_devices(self.on_tpu, index)
+        super().__init__(_open_devices(self.on_tpu, index))
         count = jax.process_count()
         # Virtual devices share the same cores, so a lone process times on one of them.
         self.mesh = make_mesh(self.devices if self.on_tpu or count > 1 else self.devices[:1])
@@ -123,23 +109,19 @@ class Jax(Backend):
             found["notice"] = " ".join(filter(None, [found.get("notice"), role]))
         self.device = Device(
             **found,
-            versions={"jax": jax.__version__, "jaxlib": jaxlib.__version__},
+            versions=VERSIONS,
             shareable=count == 1 and not self.on_tpu,
             hosts=count,
             leader=place.leads,
         )
         self._interpreter = interpreter.Watch(self.on_tpu)
-        self._uploads: WeakValueDictionary[Tensor, Array] = WeakValueDictionary()
-
-    @classmethod
-    def switches(cls) -> Mapping[str, Switch]:
-        return _SWITCHES
 
     def admit(self, case: Case) -> None:
+        super().admit(case)
         if not case.contiguous:
             raise Unsupported("JAX's arrays have no strides; use --set layout=contiguous")
 
-    def upload(self, tensor: Tensor) -> Array:
+    def place(self, tensor: Tensor) -> Array:
         """A host makes only the shards that its own chips hold, and each of them once."""
         sharding = fitted(self.mesh, tensor.shape, _PLACEMENT.get(len(tensor.shape), []))
         made: dict[str, NDArray[Any]] = {}
@@ -149,48 +131,17 @@ class Jax(Backend):
                 made[repr(slices)] = np.array(tensor.shard(slices), jnp.dtype(tensor.dtype))
             return made[repr(slices)]
 
-        array = self._uploads[tensor] = jax.make_array_from_callback(tensor.shape, sharding, shard)
-        return array.block_until_ready()
+        return jax.make_array_from_callback(tensor.shape, sharding, shard)
 
-    def holds(self, array: Array, tensor: Tensor) -> bool:
-        """Arrays are immutable. All that a kernel can do to an input is to donate or delete it."""
-        return not array.is_deleted()
-
-    def refill(self, array: Array, tensor: Tensor) -> Array:
-        return array if self.holds(array, tensor) and self._uploads.get(tensor) is array else self.upload(tensor)
-
-    def download(self, array: Array) -> tuple[NDArray[Any], str]:
-        if not isinstance(array, jax.Array):
-            raise TypeError(f"expected a JAX array, not {type(array).__name__}")
-        if array.is_deleted():
-            raise TypeError("returned an array that was deleted, or that an earlier call had returned")
-        if not array.sharding.device_set <= set(self.devices):
-            raise TypeError(f"expected an array on the {self.device.kind}, not on {min(map(str, array.devices()))}")
+    def gather(self, array: Array) -> Any:
         here = array.is_fully_addressable or array.is_fully_replicated
-        values = array if here else process_allgather(array, tiled=True)
-        # A copy, since on the CPU a view would keep `poison` from the array's memory.
-        return np.array(values, np.float32 if array.dtype.itemsize == 2 else None), array.dtype.name
-
-    def poison(self, array: Array) -> None:
-        """Donation lets NaN be written over an immutable array, just before its memory is freed."""
-        if not any(array is given for given in self._uploads.values()):
-            _into_nan(array).block_until_ready()
-
-    def wait(self, result: Any) -> None:
-        for leaf in jax.tree.leaves(result):
-            if isinstance(leaf, jax.Array) and not leaf.is_deleted():
-                leaf.block_until_ready()
+        return array if here else process_allgather(array, tiled=True)
 
     def time(self, jobs: Iterable[Job]) -> list[Timing]:
         return profiler.time_on_device(self.mesh, jobs, super().time) if self.timer == "device" else super().time(jobs)
 
     def interpreted(self) -> bool:
         return self._interpreter.take()
-
-    def is_out_of_memory(self, error: BaseException) -> bool:
-        """That includes the compiler's finding that a kernel's blocks don't fit in VMEM."""
-        signs = ("RESOURCE_EXHAUSTED", "VmemOom", "Ran out of memory")
-        return super().is_out_of_memory(error) or any(sign in str(error) for sign in signs)
 
     def live_memory(self) -> int | None:
         return sum((chip.memory_stats() or {}).get("bytes_in_use", 0) for chip in self.mesh.local_devices) or None

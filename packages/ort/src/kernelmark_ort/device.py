@@ -13,9 +13,9 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from kernelmark.backend import HOST_TIMER, Array, Backend, Device, Settings
 from kernelmark.backends.host import cpu_name
-from kernelmark.backends.numpy.device import numpy_dtype
 from kernelmark.errors import Unsupported
 from kernelmark.workloads import Case
+from kernelmark.workloads.precision import numpy_dtype, widened
 from kernelmark.workloads.tensor import Tensor
 
 VERSIONS = {"onnxruntime": ort.__version__, "onnx": onnx.__version__}
@@ -114,7 +114,7 @@ class Ort(Backend):
 
     def download(self, array: Array) -> tuple[NDArray[Any], str]:
         host = self.get(array)
-        return host.astype(np.float32) if host.itemsize == 2 else host, host.dtype.name
+        return widened(host), host.dtype.name
 
     def poison(self, array: Array) -> None:
         self.fill(array.data_ptr(), 0xFF, array.tensor_size_in_bytes())  # NaN in every float format

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from kernelmark.backends.numpy.device import numpy_dtype
 from kernelmark.errors import Unsupported
+from kernelmark.workloads.precision import numpy_dtype
 
 Shape = tuple[int, ...]
 

@@ -61,7 +61,7 @@ class Stopwatch:
         """Nanoseconds until the job's work is done on every stream."""
         # A join takes the device a moment even when it has nothing to wait for. That moment is not the kernel's.
         empty_join_ns = self._measure(_IDLE, 0)[1] if self._fence else 0.0
-        self._empty_cache()
+        self._prepare(job)
         stream_ns, join_ns = self._measure(job, hold_ns)
         return stream_ns + max(join_ns - empty_join_ns, 0.0)
 
@@ -86,13 +86,18 @@ class Stopwatch:
 
     def _by_host(self, job: Job) -> tuple[int, int]:
         """Nanoseconds until the job is queued, and until it is done."""
-        self._empty_cache()
+        self._prepare(job)
         torch.cuda.synchronize()
         start = perf_counter_ns()
         _result = _run(job)
         queued = perf_counter_ns()
         torch.cuda.synchronize()
         return queued - start, perf_counter_ns() - start
+
+    def _prepare(self, job: Job) -> None:
+        if job.restore:
+            job.restore()
+        self._empty_cache()
 
     def _empty_cache(self) -> None:
         """By reading. Writing would leave dirty lines, and the timed kernel would pay to evict them."""

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from kernelmark.backend import HOST_TIMER, Backend, Call, Job, Settings, Timing
 from kernelmark.errors import Unsupported, UsageError
 from kernelmark.workloads import Case
+from kernelmark.workloads.precision import is_float
 from kernelmark.workloads.tensor import Tensor
 from kernelmark_wgpu import adapter, timestamps, waiting, wgsl
 from kernelmark_wgpu.arrays import Array, Fetched, buffer_size, ceil_div
@@ -100,7 +101,7 @@ class WebGPU(Backend):
 
     def poison(self, array: Array | Fetched) -> None:
         if isinstance(array, Array):
-            self._write(array, np.array(np.nan))
+            self._write(array, np.array(np.nan if is_float(array.dtype) else -1))
 
     def _write(self, array: Array, values: NDArray[Any]) -> Array:
         padded = np.zeros(array.buffer.size, np.uint8)
@@ -234,6 +235,8 @@ class WebGPU(Backend):
         if not queued or self._submissions != before:
             raise Unsupported("it works outside the compute pass that the device timer sees; use --timer host")
         for _ in range(3):  # Metal loses a pair of stamps now and then
+            if job.restore:
+                job.restore()
             if self.cache == "cold":
                 self._queued.append(self._eviction)
                 self.wait(None)  # some drivers would overlap it with the sample

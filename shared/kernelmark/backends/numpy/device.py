@@ -7,16 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelmark.backend import HOST_TIMER, Array, Backend, Device, Settings, Switch
+from kernelmark.backend import HOST_TIMER, Array, Device, Settings, Switch
 from kernelmark.backends.host import COPIED_FLOATS, cpu_name, peak_bandwidth, peak_flops
-from kernelmark.errors import Unsupported
+from kernelmark.backends.reference import ReferenceBackend
 from kernelmark.workloads import Case, guards
-from kernelmark.workloads.precision import ROUNDOFF
+from kernelmark.workloads.precision import ROUNDOFF, is_float, numpy_dtype, widened
 from kernelmark.workloads.tensor import Tensor
-
-
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
 
 
 @cache
@@ -28,7 +24,8 @@ def _blas() -> Any:
     return next((library for library in libraries if library.user_api == "blas"), None)
 
 
-class NumPy(Backend):
+class NumPy(ReferenceBackend):
+    framework = "numpy"
     strided = np
 
     def __init__(self, settings: Settings) -> None:
@@ -48,8 +45,7 @@ class NumPy(Backend):
         return dict.fromkeys(ROUNDOFF, flops), peak_bandwidth(self, np.ones((2, COPIED_FLOATS), np.float32))
 
     def admit(self, case: Case) -> None:
-        if case.dtype == "bfloat16" and not find_spec("ml_dtypes"):
-            raise Unsupported("NumPy needs ml_dtypes for bfloat16: pip install ml_dtypes")
+        numpy_dtype(case.dtype)  # declines a dtype that this interpreter lacks
 
     def upload(self, tensor: Tensor) -> Array:
         return self.refill(guards.guarded(np, tensor.shape, numpy_dtype(tensor.dtype), "cpu"), tensor)
@@ -62,11 +58,22 @@ class NumPy(Backend):
         return array
 
     def download(self, array: Array) -> tuple[NDArray[Any], str]:
-        if not issubclass(type(array), np.ndarray):  # `isinstance` would believe a proxy
+        if not issubclass(type(array), np.ndarray | np.generic):  # `isinstance` would believe a proxy
             raise TypeError(f"expected a NumPy array, not {type(array).__name__}")
         array = np.asarray(array)  # only its memory counts, and not what a subclass would compute when it is read
-        return np.asarray(array, np.float32 if array.itemsize == 2 else None), array.dtype.name
+        return widened(array), array.dtype.name
 
     def poison(self, array: Array) -> None:
-        if array.flags.writeable:
-            np.asarray(array)[...] = np.nan
+        if self.is_array(array) and array.flags.writeable:
+            np.asarray(array)[...] = np.nan if is_float(array.dtype.name) else np.array(-1).astype(array.dtype)
+
+    def is_array(self, value: Any) -> bool:
+        return isinstance(value, np.ndarray)
+
+    def strides(self, array: Array) -> tuple[int, ...] | None:
+        return None if array.flags.c_contiguous else tuple(stride // array.itemsize for stride in array.strides)
+
+    def as_strided(self, flat: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+        block = flat.base  # with the guard bytes, which `guards_hold` finds as the view's base too
+        offset = flat.ctypes.data - block.ctypes.data
+        return np.ndarray(shape, flat.dtype, block, offset, [stride * flat.itemsize for stride in strides])

@@ -2,25 +2,31 @@
 
 import sys
 from abc import abstractmethod
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
 from importlib import metadata
 from typing import Any, ClassVar
 
 import torch
 from numpy.typing import NDArray
 
-from kernelmark.backend import HOST_TIMER, Array, Backend, Call, Device, Settings, Switch
+from kernelmark.backend import HOST_TIMER, Array, Binder, Call, Device, Settings, Switch
 from kernelmark.backends.host import COPIED_FLOATS, cpu_name, peak_bandwidth, peak_flops
+from kernelmark.backends.reference import ReferenceBackend
+from kernelmark.backends.torch import gradients
+from kernelmark.backends.torch.float64 import computing_in_float64
 from kernelmark.backends.torch.switches import switches
 from kernelmark.errors import Unsupported, UsageError
 from kernelmark.workloads import Case, guards
 from kernelmark.workloads.precision import ROUNDOFF
 from kernelmark.workloads.tensor import Tensor
 
+_POISON_FOR_INTEGERS = 113  # it fits in each of their types
 _MOST_RECOMPILES = 256  # of one function on one case, as when it is tuned
 
 
+@cache
 def versions() -> dict[str, str]:
     found = {"torch": str(torch.__version__)}
     for name in ("triton", "transformers"):
@@ -29,7 +35,8 @@ def versions() -> dict[str, str]:
     return found
 
 
-class Torch(Backend):
+class Torch(ReferenceBackend):
+    framework = "torch"
     torch_device: Any
     strided = torch
     out_of_memory: ClassVar[tuple[str, ...]] = ()  # how the device words it in a plain RuntimeError
@@ -62,11 +69,45 @@ class Torch(Backend):
 
     def download(self, array: Array) -> tuple[NDArray[Any], str]:
         host = self.plain(array).cpu()
-        return (host.float() if host.itemsize == 2 else host).numpy(force=True), str(host.dtype).removeprefix("torch.")
+        is_narrow = host.is_floating_point() and host.itemsize < 4
+        return (host.float() if is_narrow else host).numpy(force=True), str(host.dtype).removeprefix("torch.")
 
     def poison(self, array: Array) -> None:
         with torch.inference_mode():  # the only mode that may write to every tensor
-            self.plain(array).fill_(torch.nan)
+            array = self.plain(array)
+            array.fill_(torch.nan if array.is_floating_point() else _POISON_FOR_INTEGERS)
+
+    def is_array(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and value.device == self.torch_device
+
+    def strides(self, array: Array) -> tuple[int, ...] | None:
+        return None if array.is_contiguous() else array.stride()
+
+    def as_strided(self, flat: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+        return flat.as_strided(shape, strides)
+
+    @contextmanager
+    def in_float64(self) -> Iterator[ReferenceBackend]:
+        on_host = self.torch_device.type == "mps"  # which has no float64
+        backend = Cpu(Settings()) if on_host else self
+        with computing_in_float64(on_host):
+            yield backend
+
+    def with_gradients(
+        self, bind: Binder, inputs: Sequence[int], outputs: Sequence[int], weights: Sequence[Array] = ()
+    ) -> Binder:
+        return gradients.with_gradients(bind, inputs, outputs, weights)
+
+    def weights(self, function: Any) -> dict[str, Array]:
+        return gradients.weights(function)
+
+    def matching_weights(self, kernel: Any, reference: Any) -> list[Array]:
+        return gradients.matching_weights(kernel, reference)
+
+    def count_flops(self, bind: Binder, tensors: Sequence[Tensor]) -> int | None:
+        from kernelmark.backends.torch.flops import count_flops
+
+        return count_flops(bind(*map(self.upload, tensors))) or None
 
     @classmethod
     def switches(cls) -> Mapping[str, Switch]:
@@ -74,12 +115,12 @@ class Torch(Backend):
 
     def admit(self, case: Case) -> None:
         """Compiled code starts afresh, or it would be generalised over the shapes of earlier cases."""
-        if "torch._dynamo" in sys.modules:
+        if self.owns_process and "torch._dynamo" in sys.modules:
             torch.compiler.reset()
 
     def capture(self, call: Call) -> Call:
         """After eight variants of a function, anyone's `torch.compile` would quietly run it eagerly."""
-        if dynamo := sys.modules.get("torch._dynamo"):
+        if self.owns_process and (dynamo := sys.modules.get("torch._dynamo")):
             dynamo.config.recompile_limit = _MOST_RECOMPILES
             dynamo.config.fail_on_recompile_limit_hit = True
         return call

@@ -124,19 +124,19 @@ class Gpt2Step(Case):
 
     def footprint(self) -> int:
         """The oracle's float64 weights, gradients, moments and one sequence's activations, and float32 copies."""
-        return 52 * self._weight_count + 8 * self.activations() + 16 * self.tokens()
+        return 52 * self._weight_count + 8 * self.activations() + 16 * self.token_count()
 
     def training_bytes(self) -> int:
         """What a kernel holds on the device: weights, gradients, Adam's two moments, and the activations."""
         return 4 * (4 * self._weight_count + self.batch * self.activations())
 
-    def tokens(self) -> int:
+    def token_count(self) -> int:
         return self.batch * self.sequence
 
     def flops(self) -> int:
         """Products only, and visible pairs only. The backward pass costs twice the forward."""
         per_token = self.layers * self.width * (12 * self.width + self.sequence + 1) + self.vocab * self.width
-        return 6 * self.tokens() * per_token
+        return 6 * self.token_count() * per_token
 
     def bytes(self) -> int:
         """Each weight and its two moments are read and written, and its gradient is written."""

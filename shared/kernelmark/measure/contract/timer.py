@@ -41,7 +41,7 @@ def wait_outlasts_the_work(trial: Trial) -> Verdict:
 
     def wait_then_download(pause_ns: float = 0) -> tuple[float, float]:
         start = clock.now_ns()
-        result = repeat(*job)
+        result = repeat(job.call, job.calls)
         backend.wait(result)
         waited_ns = clock.now_ns() - start
         if pause_ns:
@@ -62,7 +62,7 @@ def agrees_with_the_host(trial: Trial) -> Verdict:
     whole, after_launch = [], []
     for _ in range(_ROUNDS):
         start = clock.now_ns()
-        result = repeat(*job)
+        result = repeat(job.call, job.calls)
         launched = clock.now_ns()
         backend.wait(result)
         done = clock.now_ns()

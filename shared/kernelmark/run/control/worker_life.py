@@ -6,7 +6,7 @@ from random import Random
 from time import sleep
 from typing import Any
 
-from kernelmark.backend import Settings, find_ecosystem
+from kernelmark.backend import Ecosystem, Settings, find_ecosystem
 from kernelmark.errors import UsageError
 from kernelmark.measure.contract import failures
 from kernelmark.run.control.code_log import CodeLog
@@ -29,10 +29,11 @@ class Worker:
         request: Request,
         interpreter: Interpreter | None = None,
         start: Callable[[int], Connection] | None = None,
+        ecosystem: Ecosystem | None = None,
     ) -> None:
         self.request = request
         self.interpreter = interpreter or Interpreter()
-        self.ecosystem = find_ecosystem(request.backend)
+        self.ecosystem = ecosystem or find_ecosystem(request.backend)
         for name, value in self.ecosystem.environment.items():
             if self.interpreter.environment.get(name, value) != value:
                 raise UsageError(f"the {request.backend} backend always runs with {name}={value}")

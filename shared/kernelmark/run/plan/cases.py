@@ -13,6 +13,7 @@ from kernelmark.errors import UsageError, unknown
 from kernelmark.run.plan.suite_file import Grid, read_suite
 from kernelmark.run.request import Request
 from kernelmark.workloads import Case
+from kernelmark.workloads.described import DescribedCase
 from kernelmark.workloads.parameters import ALIASES
 
 MAX_CASES = 100_000
@@ -25,6 +26,7 @@ Workloads = Mapping[str, type[Case]]
 class Task:
     case: Case
     suite: str | None = None
+    check_only: bool = False
 
     @property
     def key(self) -> tuple[str, str]:
@@ -33,7 +35,7 @@ class Task:
 
     @property
     def timed(self) -> bool:
-        return self.suite not in PARITY_SUITES
+        return not self.check_only and self.suite not in PARITY_SUITES
 
 
 def suite_names(workloads: Workloads) -> list[str]:
@@ -48,6 +50,20 @@ def combinations(grid: Mapping[str, Sequence[Any]]) -> Iterator[dict[str, Any]]:
 
 def _names(workload: type[Case]) -> list[str]:
     return [field.name for field in workload.parameters()]
+
+
+def _was_asked_for(request: Request, workload: type[Case]) -> bool:
+    """By its name, or by loading it."""
+    return bool(request.workloads) or issubclass(workload, DescribedCase)
+
+
+def _fits(request: Request, workload: type[Case]) -> bool:
+    """Whether `--set` alone makes cases of it."""
+    return _was_asked_for(request, workload) or set(request.set) <= set(_names(workload))
+
+
+def _default_grid(workload: type[Case]) -> Grid:
+    return workload.info.grid if issubclass(workload, DescribedCase) else {}
 
 
 def _named_suite(suite: str, workloads: Workloads) -> list[tuple[str, Grid, str | None]]:
@@ -95,14 +111,15 @@ def select(request: Request, known: Workloads, runnable: Collection[str], defaul
     elif request.suite:
         raise unknown("suite", request.suite, suite_names(known))
     elif request.set:
-        fitting = [name for name, w in wanted.items() if request.workloads or {*request.set} <= {*_names(w)}]
-        tasks = _tasks([(name, {}, None) for name in fitting], request, wanted)
+        fitting = [name for name, workload in wanted.items() if _fits(request, workload)]
+        tasks = _tasks([(name, _default_grid(wanted[name]), None) for name in fitting], request, wanted)
     else:
         grids = [grid for suite in defaults for grid in _named_suite(suite, wanted)]
         covered = {name for name, _, _ in grids}
-        if request.workloads or not grids:
-            grids += _named_suite("quick", {name: kind for name, kind in wanted.items() if name not in covered})
-        tasks = _tasks(grids, request, wanted)
+        rest = {name: workload for name, workload in wanted.items() if name not in covered}
+        if grids:
+            rest = {name: workload for name, workload in rest.items() if _was_asked_for(request, workload)}
+        tasks = _tasks(grids + _named_suite("quick", rest), request, wanted)
 
     if not tasks:
         source = f"the suite {request.suite} has" if request.suite else f"{', '.join(request.set)} together make"

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from kernelmark.errors import UsageError, unknown
-from kernelmark.run.protocol import KernelInfo
+from kernelmark.run.protocol import KernelInfo, WorkerInfo
 from kernelmark.run.request import Request
 
 
-def runnable_workloads(request: Request, kernels: Sequence[KernelInfo]) -> set[str]:
-    """The workloads of the kernels named, or else of those loaded, or else of all."""
+def runnable_workloads(request: Request, info: WorkerInfo) -> set[str]:
+    """Of the workloads of the kernels named: those with a loaded kernel, or else the user's own, or else all."""
+    kernels, own = info.kernels, {workload.name for workload in info.workloads}
     relevant = [kernel for kernel in kernels if kernel.workload in request.workloads] or kernels
     names = [kernel.name for kernel in relevant]
     for name in filter(None, [*request.kernels, request.baseline]):
@@ -16,7 +17,8 @@ def runnable_workloads(request: Request, kernels: Sequence[KernelInfo]) -> set[s
             raise unknown("kernel", name, names)
     named = [kernel for kernel in relevant if kernel.name in request.kernels] or relevant
     loaded = [kernel for kernel in named if kernel.loaded]
-    return {kernel.workload for kernel in loaded or named}
+    on_own_workloads = [kernel for kernel in named if kernel.workload in own]
+    return {kernel.workload for kernel in loaded or on_own_workloads or named}
 
 
 def chosen_kernels(request: Request, kernels: Sequence[KernelInfo], workload: str) -> list[KernelInfo]:

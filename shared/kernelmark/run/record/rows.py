@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from math import isfinite
 from pathlib import Path
 from statistics import mean, median
@@ -16,7 +16,9 @@ from kernelmark.run.plan.cases import Task
 from kernelmark.run.plan.run_plan import too_large
 from kernelmark.run.protocol import Peaks, WorkerInfo
 from kernelmark.run.record.outcome import Outcome
-from kernelmark.workloads import Case
+from kernelmark.run.request import Request
+from kernelmark.workloads.case import Case, Cost
+from kernelmark.workloads.described import DescribedCase
 
 Columns = dict[str, Any]
 
@@ -34,6 +36,10 @@ class Stamp:
     label: str | None
     commit: str | None
     backend: str
+
+    @classmethod
+    def unstored(cls, request: Request) -> "Stamp":
+        return cls(run_id="", started=datetime.now(UTC), label=request.label, commit=None, backend=request.backend)
 
 
 def finite(value: float) -> float | None:
@@ -62,8 +68,9 @@ def make_row(
 
     columns = _identity(case, candidate) | _environment(info) | _findings(deciding)
     columns |= {"peak_flops": peaks.flops.get(columns.get("precision", case.dtype)), "peak_bandwidth": peaks.bandwidth}
-    if not too_large(case, info):
-        columns |= {"flops": case.flops(), "bytes": case.bytes(), "tokens": case.tokens()}
+    cost = _cost(case, info, deciding)
+    if cost:
+        columns |= {"flops": cost.flops, "bytes": cost.bytes, "tokens": cost.tokens}
 
     flags = {flag for outcome in outcomes for flag in outcome.flags}
     if candidate.origin:
@@ -73,7 +80,7 @@ def make_row(
     if series:
         columns |= _times(series) | _repeats(outcomes)
         flags |= _timing_flags(columns, series)
-        if _is_above_peak(case, columns, info):
+        if cost and _is_above_peak(cost, columns, info):
             flags.add("above-peak")
 
     status, message = "ok" if series else "checked", candidate.note
@@ -85,6 +92,12 @@ def make_row(
             flags.add("known-fault")
     message = message and anonymous(message)
     return Row(**vars(stamp), **columns, suite=task.suite, status=status, message=message, flags=sorted(flags))
+
+
+def _cost(case: Case, info: WorkerInfo, outcome: Outcome) -> Cost | None:
+    if isinstance(case, DescribedCase):  # only the worker has a user's reference
+        return outcome.first_check.cost if outcome.first_check else None
+    return None if too_large(case, info) else case.cost()
 
 
 def _identity(case: Case, candidate: Candidate) -> Columns:
@@ -161,7 +174,7 @@ def _times(series: Sequence[Series]) -> Columns:
     }
 
 
-def _is_above_peak(case: Case, columns: Columns, info: WorkerInfo) -> bool:
+def _is_above_peak(cost: Cost, columns: Columns, info: WorkerInfo) -> bool:
     margin = _STATED_PEAK_MARGIN if info.device.peak_flops else _MEASURED_PEAK_MARGIN
     if info.device.threads:  # the peak is for the usual threads, and a kernel may ask for more
         margin *= max(columns["threads"] / info.device.threads, 1)
@@ -170,8 +183,8 @@ def _is_above_peak(case: Case, columns: Columns, info: WorkerInfo) -> bool:
         return bool(peak and work / (1e-9 * columns["median_ns"]) > margin * peak)
 
     cold = columns["cache"] == "cold"  # a warm cache can beat the memory's bandwidth
-    too_much_arithmetic = beyond(case.fewest_flops(), columns["peak_flops"])
-    return too_much_arithmetic or (cold and beyond(case.bytes(), columns["peak_bandwidth"]))
+    too_much_arithmetic = beyond(cost.fewest_flops, columns["peak_flops"])
+    return too_much_arithmetic or (cold and beyond(cost.fewest_bytes, columns["peak_bandwidth"]))
 
 
 def _timing_flags(columns: Columns, series: Sequence[Series]) -> set[str]:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
-from kernelmark.backend import Array, Backend, Call, State
+from kernelmark.backend import Array, Backend, Binder, Call, State
 from kernelmark.errors import Unsupported
 from kernelmark.registry import Config, Kernel, Plan
 from kernelmark.run.marker import NOBODY, Marker
@@ -15,6 +15,8 @@ from kernelmark.run.protocol import Fault, Slot
 from kernelmark.run.worker.buffers import Buffers, Draw
 from kernelmark.run.worker.own_state import own_state
 from kernelmark.workloads import Case
+from kernelmark.workloads.case import Cost
+from kernelmark.workloads.described import DescribedCase
 from kernelmark.workloads.precision import ROUNDOFF
 
 
@@ -23,6 +25,7 @@ class ReadyKernel:
     """A kernel whose set-up has run."""
 
     plan: Plan
+    binder: Binder  # the plan's call as the case wants it, such as with its backward pass
     precision: str  # the coarser of the case's dtype and what the plan declares
     limit: float  # the relative error allowed at that precision
     state: State  # the framework's switches, as the kernel last left them
@@ -55,6 +58,11 @@ class ActiveCase:
         self.last_sampled = NOBODY
         self._loaded_states = loaded_states or {}
 
+    @cached_property
+    def cost(self) -> Cost | None:
+        """Of a user's operation. The supervisor works out the others' for itself."""
+        return self.case.cost() if isinstance(self.case, DescribedCase) else None
+
     @contextmanager
     def running(self, slot: Slot) -> Iterator[None]:
         """A kernel's code runs only in here, where it is blamed for a crash and has its own global state."""
@@ -71,8 +79,9 @@ class ActiveCase:
                 raise Fault("oom", str(error), slot, certain=True) from error
             if plan.bounded and self.case.extreme:
                 raise Unsupported("the kernel assumes bounded values, and this case's are extreme")
-            precision = max(self.case.dtype, plan.precision or "float32", key=ROUNDOFF.__getitem__)
-            self.kernels[slot] = ReadyKernel(plan, precision, self.case.limit(precision), state)
+            binder = self.case.binder(plan, self.backend)
+            precision = max(self.case.dtype, plan.precision or self.case.dtype, key=ROUNDOFF.__getitem__)
+            self.kernels[slot] = ReadyKernel(plan, binder, precision, self.case.limit(precision), state)
         return self.kernels[slot]
 
     def bind(self, slot: Slot) -> Call:
@@ -83,7 +92,7 @@ class ActiveCase:
         if kernel.call is None or kernel.bound_to is not arrays:
             kernel.unbind()
             with self.running(slot):
-                kernel.call = self.backend.capture(_with_inputs(kernel.plan, arrays))
+                kernel.call = self.backend.capture(kernel.binder(*arrays))
             kernel.bound_to = arrays
         return kernel.call
 
@@ -97,6 +106,7 @@ class ActiveCase:
         start = perf_counter_ns()
         call, plan = self.bind(slot), self.kernels[slot].plan
         binding_ns = perf_counter_ns() - start
+        self.buffers.restore_written()
         with self.running(slot):
             if reset and plan.reset:
                 plan.reset()
@@ -109,10 +119,3 @@ class ActiveCase:
         self.kernels.pop(slot, None)
         self.buffers.arrays = ()
         self.buffers.draw = self.buffers.shared(0)  # it may have failed on another, which must not be the one timed
-
-
-def _with_inputs(plan: Plan, arrays: tuple[Array, ...]) -> Call:
-    if plan.call:
-        return partial(plan.call, *arrays)
-    assert plan.bind
-    return plan.bind(*arrays)

@@ -5,7 +5,7 @@ from time import perf_counter
 from typing import Any
 
 from kernelmark.backend import Backend
-from kernelmark.errors import Unsupported, UsageError
+from kernelmark.errors import Unjudgeable, Unsupported, UsageError
 from kernelmark.measure.diagnosis import Diagnosis
 from kernelmark.run import wire
 from kernelmark.run.marker import NOBODY
@@ -48,6 +48,10 @@ def _failure(server: Server, command: str, error: Exception) -> Reply:
     if isinstance(error, Fault):
         return Reply(fault=error)
 
+    server.last_error = error
+    if isinstance(error, Unjudgeable):
+        return Reply(fault=_fault_of_the_reference(error))
+
     slot = server.marker.slot
     if isinstance(error, Unsupported):
         return Reply(fault=Fault("unsupported", str(error), slot, certain=True))
@@ -55,6 +59,14 @@ def _failure(server: Server, command: str, error: Exception) -> Reply:
     if server.backend.is_out_of_memory(error):
         return Reply(fault=replace(fault, status="oom", certain=not server.has_case))
     return Reply(fault=fault, device_broken=not _responds(server.backend))
+
+
+def _fault_of_the_reference(error: Unjudgeable) -> Fault:
+    fault = Fault(error.status, str(error), certain=True)
+    if cause := error.__cause__:
+        fault.message += f". It raised {user_code.describe(cause)}"
+        fault.diagnosis = Diagnosis(stack=stacks.of_exception(cause))
+    return fault
 
 
 def _responds(backend: Backend) -> bool:

@@ -75,10 +75,17 @@ class Buffers:
         if any(new is not old for new, old in zip(arrays, self.arrays, strict=True)):
             self.arrays = arrays
 
+    def restore_written(self) -> None:
+        """Put back the values of the inputs that a kernel may overwrite."""
+        for place in self.case.written_inputs:
+            array = self.arrays[place]
+            self.backend.refill(array, self.draw.tensors[place])
+            self.backend.wait(array)
+
     def changed(self) -> str | None:
         """The name of an input that no longer holds its values, or its guard values."""
-        for array, tensor in zip(self.arrays, self.draw.tensors, strict=False):
-            if not self.backend.holds(array, tensor):
+        for place, (array, tensor) in enumerate(zip(self.arrays, self.draw.tensors, strict=False)):
+            if place not in self.case.written_inputs and not self.backend.holds(array, tensor):
                 return tensor.name
             if not self.backend.guards_hold(array):
                 return f"{tensor.name}'s surroundings"

@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import count
 from time import perf_counter_ns
 
+from kernelmark.errors import Unsupported
 from kernelmark.registry import Config, Kernel
 from kernelmark.run.protocol import Fault, FirstCheck, Slot
 from kernelmark.run.worker.active_case import ActiveCase, Finished
@@ -21,11 +22,18 @@ def first_check(active: ActiveCase, slot: Slot, kernel: Kernel, config: Config, 
     buffers.fill(buffers.shared(0))
     input_bytes = sum(tensor.nbytes for tensor in buffers.draw.tensors)
     held_by_others = max((buffers.live_memory() or 0) - input_bytes, 0)
+    references = buffers.draw.references
+    cost = active.cost if timed else None
     backend.interpreted()  # forget what earlier kernels did
 
     start = perf_counter_ns()
     ready = active.set_up(slot, kernel, config)
     set_up_ns = perf_counter_ns() - start
+
+    try:
+        limits = [reference.limit_given(ready.limit) for reference in references]
+    except Unsupported as reason:  # at the precision that this kernel declares
+        raise Fault("unsupported", str(reason), slot, certain=True) from reason
 
     backend.peak_memory()  # start counting
     result, first_call_ns = active.call(slot)
@@ -45,7 +53,8 @@ def first_check(active: ActiveCase, slot: Slot, kernel: Kernel, config: Config, 
         timed=timed,
         precision=ready.precision,
         bounded=ready.plan.bounded,
-        error_limit=ready.limit,
+        error_limit=limits[0],
+        cost=cost,
         compile_ns=float(set_up_ns + first_call_ns),
         memory_peak_bytes=peak_bytes and peak_bytes - held_by_others,
         details=ready.plan.details,
@@ -100,6 +109,7 @@ def _remembers(active: ActiveCase, slot: Slot) -> bool:
     """A cache keyed on the inputs' values is always right, and only its time gives it away."""
     for _ in range(_MEMORY_TESTS):
         draw = Draw(active.case, next(_new_draws))
+        active.call(slot)  # making a draw can leave the caches cold, which alone doubles a short call's time
         new_ns = _call_on(active, slot, draw).ns
         repeated_ns = _call_on(active, slot, draw).ns
         if active.backend.agree(new_ns < _SUSPICIOUS_SLOWDOWN * repeated_ns):

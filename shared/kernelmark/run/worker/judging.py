@@ -9,6 +9,7 @@ from kernelmark.backend import Array
 from kernelmark.measure.parity import Output, Parity, judge
 from kernelmark.run.protocol import Slot
 from kernelmark.run.worker.active_case import ActiveCase
+from kernelmark.workloads.described import DescribedCase
 from kernelmark.workloads.reference import Reference
 from kernelmark.workloads.tensor import Tensor, zeros
 
@@ -20,7 +21,7 @@ def judge_result(active: ActiveCase, slot: Slot, result: Any, also: Sequence[Ref
     backend, buffers = active.backend, active.buffers
     with active.marker.running(slot):
         if name := buffers.changed():
-            return Parity(problem=f"it changed its input {name}")
+            return Parity(problem=f"it changed its input {name}{_written_hint(active)}")
         try:
             arrays = _as_tuple(result)
             downloaded = [Output(*backend.download(array)) for array in arrays]
@@ -34,6 +35,10 @@ def judge_result(active: ActiveCase, slot: Slot, result: Any, also: Sequence[Ref
     if parity.rel_error is not None:
         _poison(active, slot, arrays, downloaded, outputs)
     return parity
+
+
+def _written_hint(active: ActiveCase) -> str:
+    return "; if it may, declare that as written" if isinstance(active.case, DescribedCase) else ""
 
 
 def fingerprint(active: ActiveCase, slot: Slot, result: Any) -> Hashable | None:

@@ -7,16 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
 from kernelmark import __version__
-from kernelmark.backend import Backend, Ecosystem, Settings, State, Timing
+from kernelmark.backend import Backend, Ecosystem, Settings, Timing
 from kernelmark.backends.threads import thread_ids
-from kernelmark.errors import UsageError, unknown
 from kernelmark.measure import contract
 from kernelmark.registry import KERNELS, Config, Kernel
 from kernelmark.run.marker import USER_FILE, Marker
@@ -37,24 +35,24 @@ from kernelmark.run.worker import checking, repeating, timing
 from kernelmark.run.worker.active_case import ActiveCase
 from kernelmark.run.worker.legality.rules import rule_for
 from kernelmark.run.worker.own_state import own_state
+from kernelmark.run.worker.registering import Offer
 from kernelmark.run.worker.user_code import UserCode
 from kernelmark.workloads import Case, workloads_of
+from kernelmark.workloads.described import DescribedCase
 
 
 class Server:
     backend: Backend
     user_code: UserCode
-    workloads: dict[str, type[Case]]
-    kernels: dict[tuple[str, str], Kernel]  # by workload and name
+    offer: Offer
 
     def __init__(self, marker: Marker) -> None:
         self.marker = marker
         self.closed = False
-        self._files: dict[tuple[str, str], str] = {}  # the file that registered each of the user's kernels
+        self.last_error: Exception | None = None  # for a caller in the same process
         self._running: dict[Slot, tuple[str, str]] = {}  # the kernel in each slot
         self._active: ActiveCase | None = None
         self._framework_threads: set[int] = set()
-        self._loaded_states: dict[str, dict[str, State]] = {}  # that each kernel's file left, by workload and name
 
     @property
     def has_case(self) -> bool:
@@ -67,45 +65,26 @@ class Server:
 
     def open(self, ecosystem: Ecosystem, settings: Settings, files: UserFiles, host_memory: int) -> WorkerInfo:
         self._ecosystem, self._settings = ecosystem, settings
-        self.workloads = workloads_of(ecosystem)
         self.backend = resolve_name(ecosystem.backend)(settings)
         self.backend.host_memory = host_memory
         for module in ecosystem.kernels:
             import_module(module)
         self._framework_threads = thread_ids()
         self.user_code = UserCode(files, frameworks=["numpy", *self.backend.device.versions])
-        for path in files.sources:
-            self._files |= {(kernel.workload, kernel.name): path for kernel in self._load(ecosystem.name, path)}
+        self.offer = Offer(self.backend, ecosystem.name, workloads_of(ecosystem), KERNELS.values())
+        with self.marker.running(USER_FILE):
+            self.offer.load(self.user_code)
         if files.sources:
             self.marker.on_kernel = self._enter
-        self.kernels = {(k.workload, k.name): k for k in KERNELS.values() if k.backend == ecosystem.name}
-        return self._describe()
+        return self.describe()
 
     def _enter(self, slot: Slot) -> None:
         """Let the code that is about to run find its own file's neighbours."""
         if slot in self._running:
-            self.user_code.enter(self._files.get(self._running[slot]))
+            self.user_code.enter(self.offer.file_of(*self._running[slot]))
 
-    def _load(self, backend: str, path: str) -> list[Kernel]:
-        """Run one of the user's files, and return the kernels that it registers for this backend."""
-        known = set(KERNELS)
-        state: State = {}
-        with self.marker.running(USER_FILE), own_state(self.backend, state):
-            self.user_code.load(path)
-        added = [kernel for key, kernel in KERNELS.items() if key not in known]
-        here = [kernel for kernel in added if kernel.backend == backend]
-        if not here:
-            others = ", ".join(sorted({kernel.backend for kernel in added}))
-            hint = f"its kernels are for --backend {others}" if others else "use @kernelmark.kernel(WORKLOAD)"
-            raise UsageError(f"{Path(path).name} registers no {backend} kernel; {hint}")
-        for kernel in here:
-            if kernel.workload not in self.workloads:
-                raise UsageError(f"{Path(path).name}: {unknown('workload', kernel.workload, self.workloads)}")
-            self._loaded_states.setdefault(kernel.workload, {})[kernel.name] = state
-        return here
-
-    def _describe(self) -> WorkerInfo:
-        backend = self.backend
+    def describe(self) -> WorkerInfo:
+        backend, offer = self.backend, self.offer
         versions = {"python": platform.python_version(), "kernelmark": __version__, "numpy": np.__version__}
         return WorkerInfo(
             device=replace(backend.device, versions=versions | backend.device.versions),
@@ -115,11 +94,12 @@ class Server:
             host_memory=backend.agree(backend.host_memory),
             platform=f"{platform.system()} {platform.machine()}",
             seed=backend.agree(secrets.randbits(32)),
-            kernels=[_kernel_info(kernel, self._files.get(key)) for key, kernel in self.kernels.items()],
+            kernels=[_kernel_info(kernel, offer.kernel_files.get(key)) for key, kernel in offer.kernels.items()],
+            workloads=[workload.info for workload in offer.workloads.values() if issubclass(workload, DescribedCase)],
         )
 
     def _make(self, case: CaseKey) -> Case:
-        return self.workloads[case.workload].create(case.params)
+        return self.offer.workloads[case.workload].create(case.params)
 
     def changed(self, file: str, code: Code) -> list[str]:
         return self.user_code.changed(file, code)
@@ -148,7 +128,7 @@ class Server:
         """A kernel's hooks run under the request's timeout, and find their own file's neighbours."""
         self._running[USER_FILE] = workload, kernel
         with self.marker.running(USER_FILE), own_state(self.backend, {}):
-            yield self.kernels[workload, kernel]
+            yield self.offer.kernels[workload, kernel]
 
     def space(self, case: CaseKey, kernel: str, pinned: dict[str, list[Any]]) -> list[Config]:
         made = self._make(case)
@@ -178,12 +158,14 @@ class Server:
         made = self._make(case)
         if self._active is None or self._active.case != made:
             self._active = None  # free the last case's arrays first
-            self._active = ActiveCase(self.backend, self.marker, made, self._loaded_states.get(made.workload))
+            self._active = ActiveCase(self.backend, self.marker, made, self.offer.states.get(made.workload))
         self._active.kernels.clear()
 
     def check(self, slot: Slot, kernel: str, config: Config, timed: bool) -> FirstCheck:
         self._running[slot] = self.active.case.workload, kernel
-        return checking.first_check(self.active, slot, self.kernels[self.active.case.workload, kernel], config, timed)
+        return checking.first_check(
+            self.active, slot, self.offer.kernels[self.active.case.workload, kernel], config, timed
+        )
 
     def threads_come_to_rest(self, slot: Slot) -> bool:
         return timing.threads_come_to_rest(self.active, slot, self._framework_threads)
@@ -214,7 +196,8 @@ class Server:
         checking.check_new_inputs(self.active, slot, host_ns)
 
     def drop(self, slot: Slot) -> None:
-        self.active.drop(slot)
+        if self._active:  # the case itself may have failed
+            self._active.drop(slot)
 
 
 def _kernel_info(kernel: Kernel, file: str | None) -> KernelInfo:

@@ -29,6 +29,7 @@ def _without_collections() -> Iterator[None]:
 def take_samples(active: ActiveCase, schedule: list[tuple[Slot, int]]) -> list[Timing]:
     backend = active.backend
     calls = {slot: active.bind(slot) for slot in dict(schedule)}
+    restore = active.buffers.restore_written if active.case.written_inputs else None
     waited_ns: list[float] = []
 
     def jobs() -> Generator[Job, None, None]:
@@ -42,7 +43,7 @@ def take_samples(active: ActiveCase, schedule: list[tuple[Slot, int]]) -> list[T
             waits.take()
             for _, repeats in samples:
                 active.marker.set(slot)
-                yield Job(calls[slot], repeats)
+                yield Job(calls[slot], repeats, restore)
                 waited_ns.append(waits.take() / repeats)
             state = kernel.state = backend.save_state()
 

@@ -1,10 +1,11 @@
 """Run the user's kernel files, and say where their exceptions came from."""
 
+import ast
 import linecache
 import os
 import sys
 import traceback
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -17,6 +18,10 @@ from kernelmark.run.worker.code_watch import CodeWatch
 from kernelmark.run.worker.neighbours import Neighbourhood
 
 _loaded: set[str] = set()
+
+
+class _SecondCopy(UsageError):
+    """A file would import its own copy of a package that the worker already uses."""
 
 
 class UserCode:
@@ -44,31 +49,46 @@ class UserCode:
         if self._watch:
             self._watch.file = file
 
-    def load(self, path: str) -> ModuleType:
-        """The source comes from the supervisor, so that every worker of a run sees the same, whatever is edited."""
-        source, watch = self._files.sources[path], self._watch
+    @property
+    def sources(self) -> dict[str, str]:
+        """They come from the supervisor, so that every worker of a run sees the same, whatever is edited."""
+        return self._files.sources
+
+    def prepare(self, path: str) -> None:
+        """Give a file its import path, without running it yet."""
         self.enter(None)
-        place = Neighbourhood(path, self._files.root, self._places.values(), watch.imported if watch else None)
-        self._places[path] = place
+        on_import = self._watch.imported if self._watch else None
+        self._places[path] = Neighbourhood(path, self._files.root, self._places.values(), on_import)
+        if self._watch:
+            self._watch.loading(path, self.sources[path])
+
+    def run(self, path: str, change: Callable[[ast.Module], ast.Module] = lambda tree: tree) -> ModuleType:
+        """Run a prepared file as a new module, after any change to its syntax tree."""
+        source, place = self.sources[path], self._places[path]
         self.enter(path)
         _refuse_second_copy(path, place.hidden & self._frameworks)
-        if watch:
-            watch.loading(path, source)
 
         _loaded.add(path)
         module = _new_module(place)
         linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)  # Triton reads it
         os.environ[LOADING] = path
         try:
-            exec(compile(source, path, "exec"), vars(module))
-        except (Exception, SystemExit) as error:
-            raise UsageError(f"can't load {Path(path).name}: {describe(error)}") from error
+            exec(compile(change(ast.parse(source, path)), path, "exec"), vars(module))
         finally:
             os.environ.pop(LOADING, None)
         # The file may have extended its import path, too late to hide what was imported before it.
-        in_use = self._frameworks | (watch.shared_packages if watch else set())
+        in_use = self._frameworks | (self._watch.shared_packages if self._watch else set())
         _refuse_second_copy(path, place.shadowed() & in_use)
         return module
+
+    def load(self, path: str) -> None:
+        self.prepare(path)
+        try:
+            self.run(path)
+        except _SecondCopy:
+            raise
+        except (Exception, SystemExit) as error:
+            raise UsageError(f"can't load {Path(path).name}: {describe(error)}") from error
 
     def changed(self, file: str, code: Code) -> list[str]:
         """The names in an earlier record of this file that now stand for something else."""
@@ -87,7 +107,7 @@ class UserCode:
 def _refuse_second_copy(path: str, modules: set[str]) -> None:
     """Or the file would pass on the strength of code that is not its own."""
     if modules:
-        raise UsageError(
+        raise _SecondCopy(
             f"{Path(path).name} has a copy of {min(modules)} on its import path, but the worker already uses another; "
             "install that copy, or keep the file and the working directory away from it"
         )

@@ -5,20 +5,18 @@ should round. So each operation on bfloat16 is done here in float32 and rounded,
 that way, and what the interpreter lacks altogether, is declined.
 """
 
-import inspect
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
 import triton.language as tl
-from triton.language.extra import libdevice
-from triton.language.extra.cuda import libdevice as cuda_libdevice
 from triton.runtime import interpreter
 from triton.runtime.errors import InterpreterError
 from triton.runtime.interpreter import TensorHandle
 
 from kernelmark.errors import Unsupported
+from kernelmark_cuda.interpreter import libdevice
 
 Operation = Callable[..., Any]
 
@@ -91,6 +89,17 @@ def _refusing_bfloat16(check: Operation) -> Operation:
     return repaired
 
 
+def _with_float_arguments(convert: Operation) -> Operation:
+    """On a GPU a float argument is a float32 scalar, with such methods as `to`. The interpreter leaves it Python's."""
+
+    def repaired(argument: Any) -> Any:
+        if isinstance(argument, float):
+            return tl.tensor(TensorHandle(np.array([argument], np.float32), tl.float32), tl.float32)
+        return convert(argument)
+
+    return repaired
+
+
 def _passing_on_refusals(launch: Operation) -> Operation:
     """The interpreter wraps every exception in one of its own, which would make a refusal an `error`."""
 
@@ -121,7 +130,6 @@ def repair() -> None:
     reductions.check_tensor = _refusing_bfloat16(reductions.check_tensor)
 
     builder.create_inline_asm = partial(_decline, "inline assembly")
-    for library in (libdevice, cuda_libdevice):
-        for name, _ in inspect.getmembers(library, inspect.isfunction):
-            setattr(library, name, partial(_decline, f"libdevice.{name}"))
+    libdevice.provide()
+    interpreter._implicit_cvt = _with_float_arguments(interpreter._implicit_cvt)
     interpreter.GridExecutor.__call__ = _passing_on_refusals(interpreter.GridExecutor.__call__)

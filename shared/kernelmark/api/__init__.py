@@ -1,0 +1,1 @@
+"""The functions for a script, a notebook or pytest."""

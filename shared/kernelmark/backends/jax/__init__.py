@@ -1,0 +1,1 @@
+"""The adapter for JAX's arrays, which the TPU package and `kernelmark.compare` both use."""

@@ -1,0 +1,46 @@
+"""What a backend adds when users can write reference functions in its framework: NumPy, torch or JAX."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+from kernelmark.backend import Array, Backend, Binder
+from kernelmark.workloads.tensor import Tensor
+
+
+class ReferenceBackend(Backend):
+    framework: ClassVar[str]
+
+    @abstractmethod
+    def is_array(self, value: Any) -> bool:
+        """Whether this is an array on the device."""
+
+    @contextmanager
+    def in_float64(self) -> Iterator["ReferenceBackend"]:
+        """Meanwhile, a function computes in float64 on the backend that this gives, whatever it closes over."""
+        yield self
+
+    def as_usually_run(self, function: Callable[..., Any], scalars: Sequence[int]) -> Callable[..., Any]:
+        """A reference in the form in which its framework's users run it. `scalars` are positions of its arguments."""
+        return function
+
+    def weights(self, function: Any) -> dict[str, Array]:
+        """The arrays that a module holds and trains, by name. A backward pass gives their gradients too."""
+        return {}
+
+    def matching_weights(self, kernel: Any, reference: Any) -> list[Array]:
+        """The kernel's counterpart to each of the reference's weights."""
+        return []
+
+    def count_flops(self, bind: Binder, tensors: Sequence[Tensor]) -> int | None:
+        """The arithmetic of one call, where the framework has a counter that knows its operations."""
+        return None
+
+    def strides(self, array: Array) -> tuple[int, ...] | None:
+        """In elements, where an array is not contiguous."""
+        return None
+
+    def as_strided(self, flat: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+        """A view of an array that `upload` made, where `strides` gives any."""
+        raise NotImplementedError

@@ -1,0 +1,68 @@
+"""A reference function, with what Kernelmark must know of its arguments."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from kernelmark.backend import Array, Binder, Call
+from kernelmark.backends.reference import ReferenceBackend
+from kernelmark.operations.nesting import leaves
+from kernelmark.registry import Plan
+
+Seed = tuple[int, int]  # the case's, and the draw's number
+
+
+@dataclass(frozen=True, kw_only=True)
+class Argument:
+    """One array that the operation takes."""
+
+    name: str
+    dtype: str
+    axes: tuple[str, ...] = ()  # their names, where they have any
+    varied: bool = False  # whether a draw may change its signs and its scale
+    differentiated: bool = False  # whether the backward pass gives its gradient
+    written: bool = False  # whether a kernel may overwrite it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operation:
+    reference: Callable[..., Any]
+    backend: ReferenceBackend  # that can run the reference; a kernel's may be another
+    arguments: Sequence[Argument]
+    values: Callable[[Seed], Sequence[NDArray[Any]]]  # of each argument, drawn as the user would draw them
+    # From the arrays to the positional arguments, which may also hold scalars and lists.
+    assemble: Callable[[Sequence[Array]], Sequence[Any]] = tuple
+    signed: bool = False  # whether `values` already gives every varied argument both signs
+    written_cotangents: bool = False  # whether a backward pass may overwrite the gradients that it is given
+    keeps_dtype: bool = False  # whether an output that follows the inputs' dtype must have the case's
+    ties: Callable[..., Any] | None = None  # from an integer output and the arguments to what must agree
+    flops: int | None = None  # of the forward pass, where the user states them
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signature:
+    """What one call of the reference has shown about its results."""
+
+    single: bool = False  # whether it returns just one array
+    in_place: tuple[int, ...] = ()  # the arguments that it changes, which count as further outputs
+
+
+def forward_binder(operation: Operation, signature: Signature, plan: Plan) -> Binder:
+    """Binds the arrays to a call that returns one array, or a flat tuple of all the outputs."""
+
+    def bind(*arrays: Array) -> Call:
+        call = plan.with_inputs(*operation.assemble(arrays))
+        if signature.single and not signature.in_place:
+            return call  # nothing of ours is timed
+        changed = [arrays[position] for position in signature.in_place]
+
+        def flattened() -> tuple[Array, ...]:
+            # To return an argument that was changed in place is the same as to return nothing.
+            returned = [leaf for leaf in leaves(call()) if not any(leaf is array for array in changed)]
+            return (*returned, *changed)
+
+        return flattened
+
+    return bind
