@@ -260,7 +260,7 @@ def test_a_product_that_is_rounded_many_times_is_caught(problems):
 def test_float16_inside_a_wider_dtype_must_be_declared(problems):
     def through_float16(precision):
         return lambda case: Plan(
-            np.errstate(all="ignore")(lambda x: right(case)(x.astype(np.float16))), precision=precision
+            np.errstate(all="ignore")(lambda x: right(case)(x.astype(np.float16).astype(x.dtype))), precision=precision
         )
 
     declared, undeclared = problems(Gram(rows=9, cols=9, dtype="bfloat16"), *map(through_float16, ("float16", None)))

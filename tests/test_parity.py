@@ -1,6 +1,7 @@
 """Wrong kernels are caught, and honest ones are not."""
 
 import dataclasses
+import itertools
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from kernelmark import Plan
 from kernelmark.algorithms import plain
 from kernelmark.backends.numpy import kernels
+from kernelmark.run.worker import checking
 from kernelmark.workloads import Attention, DecayAttention, Gram, NewtonSchulz, attention_oracle, reference
 
 SMALL = [
@@ -58,7 +60,7 @@ def then(change):
 def ignoring(position):
     def set_up(case):
         function, stale = right(case), case.inputs(99)[position].values
-        return lambda *inputs: function(*(stale if i == position else x for i, x in enumerate(inputs)))
+        return lambda *inputs: function(*(stale.astype(x.dtype) if i == position else x for i, x in enumerate(inputs)))
 
     return set_up
 
@@ -309,7 +311,8 @@ def stepwise(case):
     ],
     ids=lambda case: f"{case.workload}:{case.name}",
 )
-def test_another_summation_order_passes_on_200_seeds(problems, case):
+def test_another_summation_order_passes_on_200_seeds(problems, case, monkeypatch):
+    monkeypatch.setattr(checking, "_new_draws", itertools.count(1000))  # whichever tests ran before
     found = {seed: problems(dataclasses.replace(case, seed=seed), stepwise)[0] for seed in range(200)}
     assert {seed: problem for seed, problem in found.items() if problem} == {}
 

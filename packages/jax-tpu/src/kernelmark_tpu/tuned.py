@@ -1,22 +1,11 @@
 """`tuned`: the shared fast algorithms under `jax.jit`."""
 
-from dataclasses import replace
-
-import jax.numpy as jnp
-
 from kernelmark.algorithms import tuned
 from kernelmark.algorithms.plain import Framework, Function
-from kernelmark.backend import Array
 from kernelmark.registry import Plan, kernel
 from kernelmark.workloads import Case, DecayAttention, NewtonSchulz
 from kernelmark_tpu.device import Jax
 from kernelmark_tpu.xla import jitted
-
-
-def _add_product(term: Array, a: Array, b: Array, *, beta: float, alpha: float = 1.0) -> Array:
-    """Rounded once. In bfloat16, JAX would otherwise round each term, and the coefficients too."""
-    product = jnp.matmul(a, b, preferred_element_type=jnp.float32)
-    return (beta * term.astype(jnp.float32) + alpha * product).astype(term.dtype)
 
 
 def _target(case: Case, backend: Jax) -> tuned.Target:
@@ -32,7 +21,7 @@ def newton_schulz(case: NewtonSchulz, backend: Jax, panel: int, schedule: str = 
     precision = "default" if tuned.keeps_dtype(schedule, target) else "highest"
 
     def build(framework: Framework) -> Function:
-        return tuned.newton_schulz(case, replace(framework, add_product=_add_product), target, panel, schedule)
+        return tuned.newton_schulz(case, framework, target, panel, schedule)
 
     plan = jitted(build, backend, precision)
     plan.details["schedule"] = schedule
