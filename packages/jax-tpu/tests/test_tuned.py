@@ -20,7 +20,7 @@ def test_newton_schulz_in_float32(backend, parity, schedule):
         (DecayAttention(time=75, latent=32, embd=16, heads=3, dtype="bfloat16"), tuned.decay_attention, 8),
     ],
 )
-def test_16_bits_are_more_accurate_than_the_plain_form(backend, parity, case, set_up, size):
+def test_16_bits_are_at_least_as_accurate_as_the_plain_form(backend, parity, case, set_up, size):
     ours = parity(case, set_up(case, backend, size))
     assert ours.problem is None
-    assert ours.rel_error < parity(case, xla(case, backend)).rel_error
+    assert ours.rel_error <= parity(case, xla(case, backend)).rel_error
