@@ -68,6 +68,10 @@ def test_chunks_are_the_default_only_where_they_pay(time, latent, chunk):
     assert tuned.default_chunk(DecayAttention(time=time, latent=latent), CPU) == chunk
 
 
+def test_panels_grow_so_that_many_threads_stay_busy():
+    assert [tuned.default_panel(NewtonSchulz(rows=1024, cols=1024), CPU, threads) for threads in (2, 32)] == [128, 512]
+
+
 def test_bad_options_are_named():
     case = NewtonSchulz(rows=4096, cols=4096)
     assert "at least 128" in tuned.illegal_panel(case, 64)

@@ -16,7 +16,7 @@ def test_newton_schulz_in_float32(backend, parity, schedule):
 @pytest.mark.parametrize(
     ("case", "set_up", "size"),
     [
-        (NewtonSchulz(rows=72, cols=136, dtype="bfloat16"), tuned.newton_schulz, 24),
+        (NewtonSchulz(rows=72, cols=136, dtype="bfloat16"), tuned.newton_schulz, 18),
         (DecayAttention(time=75, latent=32, embd=16, heads=3, dtype="bfloat16"), tuned.decay_attention, 8),
     ],
 )

@@ -29,7 +29,7 @@ def test_newton_schulz_in_float32(error_of, schedule, params):
 def test_16_bits_are_as_accurate_as_the_plain_form(error_of, dtype):
     case = NewtonSchulz(rows=72, cols=136, dtype=dtype)
     plain = error_of(case, "eager")
-    assert error_of(case, "tuned", panel=24) <= 1.05 * plain  # the same roundings, after sums in another order
+    assert error_of(case, "tuned", panel=18) <= 1.05 * plain  # the same roundings, after sums in another order
     assert error_of(case, "tuned", panel=24, schedule="gram") < plain / 2
 
     case = DecayAttention(time=75, latent=32, embd=16, heads=3, value_heads=1, dtype=dtype)

@@ -5,6 +5,7 @@ A backend describes its device in a `Target`, and turns the functions made here 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import isqrt
 from typing import Any
 
 from kernelmark.algorithms import chunks, plain
@@ -41,10 +42,11 @@ def widened(function: Function, case: Case, framework: Framework) -> Function:
     return lambda *inputs: cast(function(*(cast(x, framework.float32) for x in inputs)), inputs[0].dtype)
 
 
-def default_panel(case: NewtonSchulz, target: Target) -> int:
+def default_panel(case: NewtonSchulz, target: Target, threads: int = 1) -> int:
     """Eight panels, unless they would be too small to keep the device busy."""
     rows = min(case.rows, case.cols)
-    smallest = 2048 if target.accelerator else 512 if target.coarse else 128
+    for_two_threads = 256 if target.coarse else 128
+    smallest = 2048 if target.accelerator else for_two_threads * max(1, isqrt(threads // 2))
     return max(smallest, 64 * -(-rows // (8 * 64)))
 
 
@@ -60,7 +62,7 @@ def choose_schedule(case: NewtonSchulz, target: Target, panel: int, schedule: st
     if schedule != "auto":
         return schedule
     rows, cols = sorted((case.rows, case.cols))
-    several_panels = rows >= 3 * panel
+    several_panels = rows >= 4 * panel
     if case.steps > 1 and not target.coarse:
         if _gram_pays(rows, cols, target):
             return "gram"
@@ -95,7 +97,8 @@ def default_chunk(case: DecayAttention, target: Target) -> int:
     chunk = 64 if state <= _SMALL_STATE else 256
     plain_flops, chunked_flops = 2 * case.time * widths, 2 * chunk * widths + 4 * state  # for each step
     margin = (16 if target.accelerator else 4) if target.coarse else 1.5
-    long_enough = case.batch * case.heads * case.time**2 >= (2048 if target.accelerator else 384) ** 2
+    scores = case.batch * case.heads * case.time**2
+    long_enough = case.time >= 6 * chunk and scores >= (2048 if target.accelerator else 384) ** 2
     return chunk if long_enough and plain_flops >= margin * chunked_flops else case.time
 
 
@@ -134,7 +137,7 @@ def options(workload: str, target_of: Callable[[Any, Any], Target]) -> dict[str,
     def default(case: Any, backend: Any) -> Config:
         target = target_of(case, backend)
         if workload == "newton-schulz":
-            return {"panel": default_panel(case, target)}
+            return {"panel": default_panel(case, target, backend.device.threads or 1)}
         return {"chunk": default_chunk(case, target)}
 
     space, illegal = (PANELS, illegal_panel) if workload == "newton-schulz" else (CHUNKS, illegal_chunk)
