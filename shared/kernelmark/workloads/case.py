@@ -178,4 +178,7 @@ class Case(ABC):
 
 
 def empty_like(array: Array, shape: tuple[int, ...], xp: Any) -> Array:
+    """Between guard bytes, unless `xp` has an `allocate` of its own, as a graph does whose arrays have no memory."""
+    if hasattr(xp, "allocate"):
+        return xp.allocate(shape, array.dtype)
     return guarded(xp, shape, array.dtype, array.device)

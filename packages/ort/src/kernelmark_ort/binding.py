@@ -82,11 +82,11 @@ def _laid_out(case: Case, arrays: Sequence[Array], empty: Callable[..., Array]) 
     """The contiguous tensors that hold a case's inputs, and the inputs as views of them."""
     stores = []
 
-    def store(shape: tuple[int, ...], dtype: Any, device: Any) -> Array:
+    def store(shape: tuple[int, ...], dtype: Any) -> Array:
         stores.append(empty(shape, dtype))
         return stores[-1]
 
-    views = list(case.lay_out(arrays, SimpleNamespace(empty=store)))
+    views = list(case.lay_out(arrays, SimpleNamespace(allocate=store)))
     return stores + [view for view, array in zip(views, arrays, strict=True) if view is array], views
 
 
