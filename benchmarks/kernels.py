@@ -97,7 +97,8 @@ def main() -> None:
     options = parser.parse_args()
     speedups(options.backend, NUMPY if options.backend == "numpy" else SHARED, options.out)
     if options.backend == "ort":
-        sparse_rate(options.out)
+        for _ in range(2):  # the difference between the two shows how far the machine drifted
+            sparse_rate(options.out)
 
 
 if __name__ == "__main__":
