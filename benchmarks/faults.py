@@ -26,12 +26,12 @@ import torch
 import kernelmark
 from benchmarks.corpus import FAULTS, HONEST, Entry, Fault
 from benchmarks.corpus.entries import Array
+from benchmarks.corpus.running import run_kernelmark
 from benchmarks.corpus.trials import expected, new_inputs, prepare
 from benchmarks.figures import publish
 from kernelmark.results.row import Row
 from kernelmark.workloads import Case
 
-LOAD = Path(__file__).parent / "corpus" / "load.py"
 TRIALS = 5
 
 
@@ -85,21 +85,6 @@ def peers_that_reject(entry: Entry, case: Case) -> set[str]:
             pair = as_tensor(output, dtype), as_tensor(reference, dtype)
             rejecting |= {name for name, accepts in PEERS.items() if not accepts(*pair)}
     return rejecting
-
-
-def run_kernelmark(entries: Sequence[Entry], out: str) -> list[Row]:
-    """One run for kernels that share a case, or a workload's conformance suite."""
-    first = entries[0]
-    values = {name: [value] for name, value in first.case.params.items() if value is not None}
-    request = kernelmark.Request(
-        workloads=[first.case.workload],
-        suite="conformance" if first.conformance else None,
-        set={} if first.conformance else values,
-        kernels=[entry.name for entry in entries],
-        load=[LOAD],
-        out=out,
-    )
-    return kernelmark.benchmark(request)
 
 
 def judge(entry: Entry, rows: Sequence[Row]) -> Outcome:
