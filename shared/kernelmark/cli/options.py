@@ -102,6 +102,9 @@ def _request(
     out: Annotated[Path, Option(metavar="DIR", help="Where results go.")] = RUNS,
     resume: Annotated[bool, Option("--resume", help="Finish the last run of the same request.")] = False,
     label: Annotated[str | None, Option(metavar="TEXT", help="Stored with each row.")] = None,
+    save_failures: Annotated[
+        Path | None, Option(metavar="DIR", help="Save each wrong row's inputs, output and expected values.")
+    ] = None,
 ) -> Request:
     return Request(
         workloads=workloads or [],
@@ -123,6 +126,7 @@ def _request(
         out=out,
         resume=resume,
         label=label,
+        save_failures=save_failures,
     )
 
 

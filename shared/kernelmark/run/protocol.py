@@ -196,6 +196,9 @@ class Commands(Protocol):
     def check_new_inputs(self, slot: Slot, host_ns: float | None) -> None:
         """Check on values that the worker has never seen. `host_ns` is the time that sampling found, if any."""
 
+    def explain(self, slot: Slot, save_to: str | None) -> Diagnosis:
+        """Say why a kernel was found wrong, and perhaps save the failed call's arrays in a file."""
+
     def drop(self, slot: Slot) -> None:
         """Forget a kernel that has failed, and the arrays that it may have harmed."""
 

@@ -51,12 +51,17 @@ class Request:
     out: Path | str = RUNS
     resume: bool = False
     label: str | None = None
+    save_failures: Path | str | None = None  # a folder for each wrong row's arrays
 
     def __post_init__(self) -> None:
         for name in ("processes", "timeout", "max_memory"):
             value = getattr(self, name)
             if value is not None and not 0 < value < inf:
                 raise UsageError(f"--{name.replace('_', '-')} must be finite and above 0, not {value}")
+        if self.save_failures is not None and self.scheduler:
+            raise UsageError(
+                "--save-failures needs a local worker; repeat the failed row's command without --scheduler"
+            )
         lists = {"workloads": self.workloads, "kernels": self.kernels, "load": self.load, **self.set, **self.config}
         for name, values in lists.items():
             if isinstance(values, str) or not isinstance(values, Sequence):

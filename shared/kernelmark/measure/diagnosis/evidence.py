@@ -74,6 +74,17 @@ class Evidence(Marks):
         agrees = np.isclose(in_view * scales, self.observed, equal_nan=True) | (scales == 0)
         return scales if agrees.all() else None
 
+    def expected_output(self) -> NDArray[Any] | None:
+        """The true output in its own terms, with NaN where the oracle says nothing. None for a projection."""
+        reference, scales = self.reference, self.scales()
+        if scales is None or self.observed.ndim != max(self.output.ndim, 1):
+            return None
+        if not reference.derived and reference.expected.shape == reference.shape:
+            return reference.expected
+        whole = np.full(reference.shape, np.nan)
+        whole[tuple(axis.indices for axis in self.axes)] = np.where(scales != 0, self.expected / scales, np.nan)
+        return whole
+
 
 def examine(output: NDArray[Any], reference: Reference, limit: float) -> Evidence:
     observed, expected = np.atleast_1d(reference.observe(output), reference.expected)

@@ -1,8 +1,12 @@
 """The candidates that share one worker on one case, and what has become of each so far."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
 from statistics import median
+from zlib import crc32
 
 from kernelmark.backend import Timing
 from kernelmark.measure.sampling import Series
@@ -34,6 +38,7 @@ class Group:
         self.shortest_sample_ns = info.shortest_sample_ns
         self.warm = info.cache == "warm"
         self._commands = self.connection.commands
+        self._case: Case | None = None
         self._warm_state: DeviceState | None = None
 
     @property
@@ -64,12 +69,25 @@ class Group:
             raise CandidateFailed from fault
 
     def _fail(self, slot: Slot, fault: Fault) -> None:
+        if fault.status == "wrong" and self.connection.alive:
+            with suppress(Fault):  # it is wrong, even if it can't be explained
+                fault = replace(fault, diagnosis=self._commands.explain(slot, self._file_for(slot)))
         self.outcomes[slot].fault, self.outcomes[slot].series = fault, None
         if self.connection.alive:
             with suppress(Fault):  # if the worker has no case or has died, there is nothing to drop
                 self._commands.drop(slot)
 
+    def _file_for(self, slot: Slot) -> str | None:
+        """Where a wrong kernel's arrays go, if the user wants them."""
+        folder, case, candidate = self._worker.request.save_failures, self._case, self.candidates[slot]
+        if folder is None or case is None:
+            return None
+        identity = repr([case.name, candidate.key, self._worker.interpreter])
+        name = re.sub(r"[^\w.-]+", "_", f"{case.workload}-{candidate.kernel}")[:100]
+        return str(Path(folder).absolute() / f"{name}-{crc32(identity.encode()):08x}.npz")
+
     def check(self, case: Case, timed: bool) -> None:
+        self._case = case
         with suppress(CandidateFailed), self._charging_faults():
             self._commands.begin(CaseKey(case.workload, case.params))
         for slot in self._each_standing():

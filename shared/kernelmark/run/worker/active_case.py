@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from time import perf_counter_ns
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from kernelmark.registry import Config, Kernel, Plan
 from kernelmark.run.marker import NOBODY, Marker
 from kernelmark.run.protocol import Fault, Slot
 from kernelmark.run.worker.buffers import Buffers, Draw
+from kernelmark.run.worker.failure import History
 from kernelmark.run.worker.own_state import own_state
 from kernelmark.workloads import Case
 from kernelmark.workloads.case import Cost
@@ -33,6 +34,7 @@ class ReadyKernel:
     returns_an_input: bool = False  # whether an output has been a view of an input
     call: Call | None = None
     bound_to: tuple[Array, ...] = ()  # the inputs that `call` reads
+    history: History = field(default_factory=History)
 
     def unbind(self) -> None:
         self.call, self.bound_to = None, ()
@@ -103,6 +105,8 @@ class ActiveCase:
             self.kernels[slot].unbind()
 
     def call(self, slot: Slot, reset: bool = True) -> Finished:
+        history = self.kernels[slot].history
+        history.calls, history.reset = history.calls + 1, reset
         start = perf_counter_ns()
         call, plan = self.bind(slot), self.kernels[slot].plan
         binding_ns = perf_counter_ns() - start

@@ -16,7 +16,7 @@ class Draw:
     """One set of input values, with its answer."""
 
     def __init__(self, case: Case, which: draws.Draw) -> None:
-        self.case = case
+        self.case, self.which = case, which
         self.tensors = case.inputs(which)
 
     @cached_property

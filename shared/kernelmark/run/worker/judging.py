@@ -17,21 +17,29 @@ _VALUES_TRACED = 8
 
 
 def judge_result(active: ActiveCase, slot: Slot, result: Any, also: Sequence[Reference] = ()) -> Parity:
-    """Against the oracle, and against the references in `also`."""
-    backend, buffers = active.backend, active.buffers
+    """Against the oracle, and against the references in `also`. The kernel's history keeps a failure."""
+    backend, draw, kernel = active.backend, active.buffers.draw, active.kernels[slot]
+
+    def unreadable(problem: str) -> Parity:
+        kernel.history.fail(draw)
+        return Parity(problem=problem)
+
+    if name := changed_input(active, slot):
+        return Parity(problem=f"it changed its input {name}{_written_hint(active)}")
     with active.marker.running(slot):
-        if name := buffers.changed():
-            return Parity(problem=f"it changed its input {name}{_written_hint(active)}")
         try:
             arrays = _as_tuple(result)
             downloaded = [Output(*backend.download(array)) for array in arrays]
         except TypeError as error:
-            return Parity(problem=str(error))
+            return unreadable(str(error))
         outputs = _arranged(active, slot, downloaded)
     if not all(_only_moved(output, downloaded) for output in outputs):
-        return Parity(problem="its `arrange` computes values, where it may only move them: that work must be timed")
+        return unreadable("its `arrange` computes values, where it may only move them: that work must be timed")
 
-    parity = judge(outputs, [*buffers.draw.references, *also], active.case.dtype, active.kernels[slot].limit)
+    references = [*draw.references, *also]
+    parity = judge(outputs, references, active.case.dtype, kernel.limit)
+    if parity.problem:
+        kernel.history.fail(draw, outputs, references)
     if parity.rel_error is not None:
         _poison(active, slot, arrays, downloaded, outputs)
     return parity
@@ -39,6 +47,37 @@ def judge_result(active: ActiveCase, slot: Slot, result: Any, also: Sequence[Ref
 
 def _written_hint(active: ActiveCase) -> str:
     return "; if it may, declare that as written" if isinstance(active.case, DescribedCase) else ""
+
+
+def changed_input(active: ActiveCase, slot: Slot) -> str | None:
+    """The name of an input that has changed. The kernel's history keeps it, beside the values that it should hold."""
+    buffers, history = active.buffers, active.kernels[slot].history
+    with active.marker.running(slot):
+        name = buffers.changed()
+    if name is None:
+        return None
+    for array, tensor in zip(buffers.arrays, buffers.draw.tensors, strict=True):
+        if tensor.name == name:
+            now = Output(*active.backend.download(array))
+            before = Reference(
+                name=f"the input {name}", shape=tensor.shape, values=tensor.values, dtype=now.dtype, limit=0
+            )
+            history.fail(buffers.draw, [now], [before], of_input=True)
+            return name
+    history.fail(buffers.draw)  # it wrote just outside an input
+    return name
+
+
+def mark(active: ActiveCase, slot: Slot, result: Any, value: int) -> None:
+    """Like poisoning, but with a number that can be told from a computed NaN."""
+    arrays = _as_tuple(result)
+    kept = _kept(active, len(arrays))
+    with active.marker.running(slot):
+        for position, array in _distinct(arrays):
+            if position not in kept:
+                values, dtype = active.backend.download(array)
+                marks = Tensor("marks", values.shape, dtype, (0, 0), lambda _, shape: np.full(shape, value))
+                active.backend.wait(active.backend.refill(array, marks))
 
 
 def fingerprint(active: ActiveCase, slot: Slot, result: Any) -> Hashable | None:

@@ -16,6 +16,7 @@ from kernelmark import __version__
 from kernelmark.backend import Backend, Ecosystem, Settings, Timing
 from kernelmark.backends.threads import thread_ids
 from kernelmark.measure import contract
+from kernelmark.measure.diagnosis import Diagnosis
 from kernelmark.registry import KERNELS, Config, Kernel
 from kernelmark.run.marker import USER_FILE, Marker
 from kernelmark.run.protocol import (
@@ -31,7 +32,7 @@ from kernelmark.run.protocol import (
     WorkerInfo,
 )
 from kernelmark.run.used_code import Code
-from kernelmark.run.worker import checking, repeating, timing
+from kernelmark.run.worker import checking, explaining, repeating, timing
 from kernelmark.run.worker.active_case import ActiveCase
 from kernelmark.run.worker.legality.rules import rule_for
 from kernelmark.run.worker.own_state import own_state
@@ -194,6 +195,9 @@ class Server:
 
     def check_new_inputs(self, slot: Slot, host_ns: float | None) -> None:
         checking.check_new_inputs(self.active, slot, host_ns)
+
+    def explain(self, slot: Slot, save_to: str | None) -> Diagnosis:
+        return explaining.explain(self.active, slot, save_to)
 
     def drop(self, slot: Slot) -> None:
         if self._active:  # the case itself may have failed
