@@ -76,7 +76,7 @@ def test_each_output_has_its_own_dtype_and_limit():
 
     assert verdict(indices, "int64") is None
     assert verdict(indices, "int32") == "indices has dtype int32, not int64"
-    assert verdict(indices + (indices == 1007), "int64").startswith("indices has relative error")
+    assert verdict(indices + (indices == 1007), "int64").startswith("indices has 1 wrong value")
 
 
 def test_an_infinite_answer_must_be_matched():
