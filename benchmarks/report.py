@@ -1,7 +1,8 @@
-"""The time, peak memory and page size of `kernelmark report` over many rows. The rows are made up, and say so."""
+"""What `kernelmark report` costs over many rows, and how quickly its page answers. The rows are made up, and say so."""
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+from playwright.sync_api import sync_playwright
 
 from kernelmark.results.parquet import SCHEMA
 from kernelmark.workloads import WORKLOADS, Case
@@ -25,6 +27,33 @@ from kernelmark.workloads import WORKLOADS, Case
 Run = tuple[str, str, list[tuple[Case, str, dict[str, int]]]]  # backend, stage, and each row's case, kernel and config
 BACKENDS = ("numpy", "torch-cuda", "torch-mps", "ort", "jax-tpu", "wgpu")
 KERNELS = ("plain", "tiled", "fused", "compiled")
+
+
+# This runs in the page. It times each action until the next frame has been drawn, and returns the worst of each kind.
+ACTIONS = """async () => {
+  const worst = { filter: 0, sort: 0, search: 0 };
+  const drawn = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+  async function time(kind, action) {
+    await drawn();
+    const start = performance.now();
+    action();
+    await drawn();
+    worst[kind] = Math.max(worst[kind], performance.now() - start);
+  }
+  const enter = (field, value, event) => () => {
+    field.value = value;
+    field.dispatchEvent(new Event(event));
+  };
+  const longest = Object.keys(report.tables).sort((a, b) => report.tables[b].length - report.tables[a].length)[0];
+  const table = document.getElementById(`table-${longest}`);
+  table.scrollIntoView();
+  for (const heading of table.querySelectorAll("th button")) await time("sort", () => heading.click());
+  for (const query of ["1", "ed 64", ""]) await time("search", enter(table.querySelector("input"), query, "input"));
+  for (const select of document.querySelectorAll("#filters select")) {
+    for (const value of [select.options[1].value, ""]) await time("filter", enter(select, value, "change"));
+  }
+  return Object.values(worst);
+}"""
 
 
 def many_runs(rows: int) -> Iterator[Run]:
@@ -143,6 +172,19 @@ def measure(folder: Path, out: Path) -> str:
     return " | ".join(map(str, cells))
 
 
+def measure_page(out: Path) -> str:
+    """The time to open the page, and its slowest filter, sort and search, in a Chromium that is kept offline."""
+    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not chromium:
+        return " | ".join(["no Chromium"] * 4)
+    quiet = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=quiet) as browser:
+        page = browser.new_page(offline=True, viewport={"width": 1280, "height": 800})
+        page.goto((out / "index.html").as_uri(), timeout=0)
+        opening_ms = page.evaluate("performance.getEntriesByType('navigation')[0].domComplete")
+        return " | ".join(f"{ms / 1000:.2f} s" for ms in [opening_ms, *page.evaluate(ACTIONS)])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=100_000, help="1000000 shows how the cost grows")
@@ -150,14 +192,16 @@ def main() -> None:
     parser.add_argument("--shape", choices=SHAPES, action="append", help="default: all")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the rows here, and reuse them")
     options = parser.parse_args()
-    print("| shape | rows | runs | charts | time | peak memory | page |\n|---|--:|--:|--:|--:|--:|--:|")
+    print("| shape | rows | runs | charts | time | peak memory | page | opening | filter | sort | search |")
+    print("|---|" + "--:|" * 10)
     for shape in options.shape or SHAPES:
         with tempfile.TemporaryDirectory() as scratch:
             folder = (options.keep or Path(scratch)) / f"{shape}-{options.rows}-{options.samples}"
             if not folder.exists():
                 generate(shape, options.rows, options.samples, folder.with_suffix(".part"))
                 folder.with_suffix(".part").rename(folder)
-            print(f"| {shape} | {measure(folder, Path(scratch, 'site'))} |", flush=True)
+            out = Path(scratch, "site")
+            print(f"| {shape} | {measure(folder, out)} | {measure_page(out)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -133,7 +133,8 @@ def test_the_report_keeps_untrusted_rows_out_of_history_rankings_and_changes(mac
     tables = {table.name: table.data for table in report.tables}
     assert tables["fastest-cpu"]["kernel"].to_list() == ["mine"]
     assert tables["slower"].select("verdict", "before_run_id").rows() == [("slower", first.run_id)]
-    assert sorted(report.charts["history"]["history-1"].data["median_ns"]) == [first.median_ns, slow.median_ns]
+    (history,) = report.charts["history"].values()
+    assert sorted(history.data["median_ns"]) == [first.median_ns, slow.median_ns]
 
 
 @pytest.mark.parametrize(

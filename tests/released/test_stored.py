@@ -55,9 +55,12 @@ def test_a_new_run_uses_the_winners_and_pairs_with_the_stored_rows():
     (stored,) = HERE.glob("runs/*.parquet")
     table = pq.read_table(stored)
     table = table.set_column(table.column_names.index("device"), "device", [[device] * len(table)])
-    pq.write_table(table, "old.parquet")
 
+    # The report compares only within a machine, so the stored rows are also given this one's other facts.
     new = kernelmark.benchmark(request)
+    for fact in ("threads", "platform", "driver"):
+        table = table.set_column(table.column_names.index(fact), fact, [[getattr(new[0], fact)] * len(table)])
+    pq.write_table(table, "old.parquet")
     tuned = {row.workload: row.config for row in new if "tuned" in row.flags}
     assert tuned == {winner["workload"]: winner["config"] for winner in WINNERS if winner["backend"] == "numpy"}
 

@@ -1,13 +1,18 @@
 import json
+import os
+import shutil
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 import pytest
+from playwright.sync_api import sync_playwright
 
 from kernelmark.report.compose import compose
 from kernelmark.results.parquet import write_rows
 from kernelmark.results.row import Row
+from kernelmark.results.text import assignments
 from kernelmark.workloads import WORKLOADS
 
 
@@ -49,6 +54,48 @@ def row():
         return Row(**fixed | columns, workload=workload, case=made.name, params=params, kernel=kernel)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def own_row(row):
+    """A row of a user's workload, which may have any parameters and counts no operations."""
+
+    def make(kernel, ns, params, workload="My Op/2", **columns):
+        made = row(kernel, ns, **{"flops": None} | columns)
+        return replace(made, workload=workload, params=params, case=assignments(params))
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not chromium:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=quiet) as started:
+        yield started
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a report offline. The test fails if the page logs anything, or asks for any other file."""
+    pages, surprises = [], []
+
+    def open_page(site, fragment="", width=1280, **options):
+        address = (site / "index.html").absolute().as_uri()
+        page = browser.new_page(offline=True, viewport={"width": width, "height": 800}, **options)
+        pages.append(page)
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda what: surprises.append(what))
+        page.on("request", lambda request: request.url == address or surprises.append(request.url))
+        page.goto(address + fragment)
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert surprises == []
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from kernelmark.report.drawing import log_ticks, with_gaps
 from kernelmark.report.frames import fairly
-from kernelmark.report.topics.timelines import extremes
+from kernelmark.report.markdown import excerpt
+from kernelmark.report.topics.traces import extremes
 from kernelmark.workloads import Attention
 
 LINES = {"unfused": ["block-sparse", "causal"], "ort-gqa": ["causal", "window"], "ort-sparse": ["block-sparse"]}
@@ -24,7 +25,7 @@ def test_a_published_sweep_names_its_masks_and_leaves_gaps(suite, last, report, 
 
     found = report([one(kernel, case) for case in Attention.suites[suite] for kernel in LINES])
     (chart,) = found.charts["sweeps"].values()
-    shown, _ = chart.table.excerpt()
+    (shown,) = map(excerpt, chart.tables)
     lines = shown.lines()
     assert [column.name for column in shown.columns[1:]] == [
         "unfused, block-sparse 64/16/8/8 (original)",
@@ -98,3 +99,66 @@ def test_a_shortened_table_keeps_its_order_and_every_workload(workloads, most):
     kept = fairly(pl.DataFrame({"workload": workloads}).with_row_index(), most)
     assert (len(kept), set(kept["workload"])) == (min(most, len(workloads)), set(workloads))
     assert kept["index"].is_sorted()
+
+
+def test_a_marked_cell_shows_the_marked_configuration(report, row):
+    def trial(a, b, c, stage="trial", **more):
+        return row("tiled", 100 + c, config={"a": a, "b": b, "c": c}, stage=stage, **more)
+
+    rows = [trial(*config) for config in product((1, 2), repeat=3)]
+    rows += [trial(1, 1, 2, "final", flags=["winner"]), trial(2, 2, 2, "final", flags=["default"])]
+    first, _ = report(rows).charts["tuning"].values()
+    assert first.data.drop_nulls("mark").select("mark", "config", "median_ns").rows() == [
+        ("winner", '{"a": 1, "b": 1, "c": 2}', 102),
+        ("default", '{"a": 2, "b": 2, "c": 2}', 102),
+    ]
+
+
+@pytest.mark.parametrize("bandwidth", [None, 1e10])
+def test_each_point_lies_under_the_peak_that_its_own_row_records(bandwidth, report, row):
+    rows = [row(f"k{run}", 1e6, run=run, peak_flops=1e11 * (1 + run), peak_bandwidth=bandwidth) for run in (0, 1)]
+    charts = report(rows).charts["roofline"].values()
+    assert [chart.data.select("kernel", "peak_flops").rows() for chart in charts] == [[("k0", 1e11)], [("k1", 2e11)]]
+
+
+@pytest.mark.parametrize(
+    ("cases", "axis", "sizes"),
+    [
+        ([{"dim1": n, "dim2": 3, "causal": True} for n in (2, 4)], "dim1", [2, 4]),
+        ([{"größe": n, "x": 1} for n in (2, 4)], "größe", [2, 4]),
+        ([{"p": p, "n": 8} for p in (1e-05, 0.5)], "p", [1e-05, 0.5]),
+        ([{"shape": [n, 8], "eps": 1e-06} for n in (2, 4)], "shape", [16, 32]),
+        ([{"m": n, "n": n, "k": 2 * n} for n in (2, 4)], "m and n and k", [2, 4]),
+    ],
+)
+def test_a_user_s_workload_scales_with_any_of_its_sizes(cases, axis, sizes, report, own_row):
+    (chart,) = report([own_row("reference", 100, case) for case in cases]).charts["scaling"].values()
+    assert (chart.title, chart.data["x"].to_list()) == (f"My Op/2: scaling with {axis}", sizes)
+
+
+def test_a_backward_pass_gets_every_chart_and_shares_none_with_a_forward_one(report, own_row, table):
+    rows = [
+        own_row(
+            kernel, ns * n, {"n": n, "dtype": "float64"} | direction, run=run, backend=backend, flops=n, peak_flops=1e9
+        )
+        for run, backend in enumerate(["numpy", "numpy", "ort"])
+        for direction in ({}, {"backward": True})
+        for kernel, ns in (("reference", 200), ("mine", 100))
+        for n in (8, 16)
+    ]
+    found = report(rows)
+    for topic in ("ecosystems", "scaling", "roofline", "errors", "traces", "history"):
+        passes = {("backward" in chart.title, *chart.data["pass"].unique()) for chart in found.charts[topic].values()}
+        assert passes == {(False, "forward"), (True, "backward")}, topic
+    assert sorted(table(found, "fastest-cpu", "pass")) == [("backward",)] * 2 + [("forward",)] * 2
+
+
+def test_a_chart_keeps_its_name_when_other_results_join_it(report, row):
+    def sweep(workload, sizes, run, **more):
+        return [row("plain", 100, workload=workload, case={"rows": n}, run=run, **more) for n in sizes]
+
+    (name,) = report(sweep("gram", (8, 16), 0)).charts["scaling"]
+    more = sweep("gram", (8, 16, 32), 1) + sweep("gram", (8, 16, 32, 64), 2, label="another")
+    charts = report(more + sweep("newton-schulz", (8, 16, 32, 64, 128), 3)).charts["scaling"]
+    assert name.startswith("scaling-gram-")
+    assert charts[name].data.select("machine", "x").rows() == [("Some CPU", n) for n in (8, 16, 32)]

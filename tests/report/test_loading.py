@@ -15,7 +15,7 @@ from kernelmark.results.parquet import read_rows, write_rows
 def test_stored_version_1_files_still_make_a_report(version_1, table):
     report = compose([version_1], None, [], 32)
     assert (report.summary["runs"], report.notices) == (2, [])
-    assert table(report, "wrong", "kernel", "status") == [("lower_only", "wrong")] * 3
+    assert table(report, "wrong", "kernel", "status") == [("lower_only", "wrong")] * 3 + [("tiled", "error")]
     assert table(report, "finalists", "config")[0] == ('{"block_rows": 128, "block_cols": 128}',)
     assert all(report.charts[topic] for topic in ("scaling", "roofline", "errors", "tuning", "traces"))
 

@@ -23,7 +23,7 @@ def report(
     charts: Annotated[int, Option(metavar="N", min=0, help="The most charts to draw.")] = 32,
 ) -> None:
     """Merge stored runs into one page that works offline, with Markdown, JSON, and charts as SVG, PNG and CSV."""
-    from kernelmark.report import page, site
+    from kernelmark.report import headline, site
     from kernelmark.report.compose import compose
     from kernelmark.results.text import printable
 
@@ -31,6 +31,6 @@ def report(
     for kind, subject, text in composed.notices:
         print(printable(f"{kind}: {subject}: {text}"), file=sys.stderr)
     site.write(composed, out)
-    print(printable(page.scope(composed)))
-    print("; ".join(f"{tile.number} {tile.label}" for tile in page.headline(composed)))
+    print(printable(headline.scope(composed)))
+    print("; ".join(headline.findings(composed)))
     print(f"Report: {out / 'index.html'}")

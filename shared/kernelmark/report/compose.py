@@ -1,8 +1,7 @@
 """From folders of results to a `Report`."""
 
-from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -10,20 +9,24 @@ import polars as pl
 from altair.utils.schemapi import debug_mode
 
 from kernelmark.errors import UsageError
-from kernelmark.report import wording
-from kernelmark.report.frames import CASE, FILTERS, TIMED, TUNING, newest, results
+from kernelmark.report import gallery, wording
+from kernelmark.report.frames import CASE, FILTERS, TIMED, named
+from kernelmark.report.latest import latest, results
 from kernelmark.report.load import Damaged, load
+from kernelmark.report.machines import machine_names, with_machines
 from kernelmark.report.model import Chart, Listing, Notice, Record, Topic
 from kernelmark.report.topics import (
     changes,
     ecosystems,
-    findings,
+    fastest,
+    history,
     records,
     scaling,
     sweeps,
-    timelines,
+    traces,
     tradeoffs,
     tuning,
+    wrong,
 )
 from kernelmark.results.store import result_files
 
@@ -43,27 +46,15 @@ class Report:
         return [*self.findings, *self.details]
 
     @property
+    def charts_by_name(self) -> dict[str, Chart]:
+        return {name: chart for charts in self.charts.values() for name, chart in charts.items()}
+
+    def tables_of(self, topic: Topic) -> list[Listing]:
+        return [*(table for chart in self.charts[topic.name].values() for table in chart.tables), *topic.tables]
+
+    @property
     def tables(self) -> list[Listing]:
-        beside = [chart.table for charts in self.charts.values() for chart in charts.values() if chart.table]
-        return [*(table for topic in self.topics for table in topic.tables), *beside]
-
-
-def _share_out(topics: Sequence[Topic], room: int) -> tuple[dict[str, dict[str, Chart]], frozenset[str]]:
-    """The topics take turns, so that each gets its best charts in."""
-    charts: dict[str, dict[str, Chart]] = {topic.name: {} for topic in topics}
-    waiting, undrawn = deque((topic, iter(topic.charts)) for topic in topics), set()
-    while waiting:
-        topic, rest = waiting.popleft()
-        if (chart := next(rest, None)) is None:
-            continue
-        own = charts[topic.name]
-        if sum(map(len, charts.values())) >= room or len(own) >= topic.share * room:
-            undrawn.add(topic.name)
-            continue
-        name = f"{topic.name}-{len(own) + 1}"
-        own[name] = replace(chart, table=chart.table and replace(chart.table, name=name))
-        waiting.append((topic, rest))
-    return charts, frozenset(undrawn)
+        return [table for topic in self.topics for table in self.tables_of(topic)]
 
 
 def _notices(rows: pl.DataFrame, skipped: dict[str, str], expected: Sequence[str]) -> list[Notice]:
@@ -85,8 +76,17 @@ def _notices(rows: pl.DataFrame, skipped: dict[str, str], expected: Sequence[str
     ]
 
 
+def _machines(rows: pl.DataFrame) -> list[Record]:
+    """Accelerators come first."""
+    machines = rows.group_by("machine").agg(
+        pl.col("device", "device_kind", "label", "platform", "threads").drop_nulls().last(),
+        backends=pl.col("backend").unique().sort(),
+    )
+    return machines.sort(pl.col("device_kind") == "cpu", "machine").to_dicts()
+
+
 def _summary(rows: pl.DataFrame, current: pl.DataFrame) -> Record:
-    return rows.select(
+    totals = rows.select(
         rows=pl.len(),
         runs=pl.col("run_id").n_unique(),
         timed_cases=pl.lit(len(current.filter(TIMED).select(CASE).unique())),
@@ -95,29 +95,35 @@ def _summary(rows: pl.DataFrame, current: pl.DataFrame) -> Record:
         accelerators=pl.col("device").filter(pl.col("hardware") != "CPU").n_unique(),
         first=pl.col("started").first().dt.strftime("%Y-%m-%d"),
         last=pl.col("started").last().dt.strftime("%Y-%m-%d"),
-    ).row(0, named=True)
+    )
+    return totals.row(0, named=True) | {"machines": _machines(rows)}
 
 
 def _compose(rows: pl.DataFrame, against: pl.DataFrame | None, notices: list[Notice], room: int) -> Report:
+    names = machine_names(rows if against is None else pl.concat([rows, against]))
+    rows = with_machines(rows, names)
+    baseline = None if against is None else results(with_machines(against, names))
     stored = results(rows)
-    current = newest(stored)
-    searches = newest(rows.filter(TUNING))
+    now = latest(stored, rows)
+    current, ab_before = now.current, named(rows.filter(stage="before"))
+
+    slower = changes.changes(current, stored, ab_before, baseline)
+    first = [wrong.wrong(now), slower, fastest.fastest(current)]
     details = [
-        sweeps.sweeps(stored),
+        sweeps.sweeps(now.by_suite),
         ecosystems.ecosystems(current),
         scaling.scaling(current),
         tradeoffs.roofline(current),
         tradeoffs.errors(current),
-        tuning.tuning(searches),
-        timelines.traces(current),
-        timelines.history(stored),
+        tuning.tuning(now),
+        traces.traces(current),
+        history.history(stored, ab_before, baseline, slower.tables[0].data),
         records.timings(current),
-        records.failures(current, searches),
+        records.failures(now),
         records.environments(rows),
     ]
-    first = [findings.wrong(current), changes.changes(rows, stored, current, against), findings.fastest(current)]
     with debug_mode(False):  # or Altair checks each part of a chart against its schema, which takes most of its time
-        charts, undrawn = _share_out([*first, *details], room)
+        charts, undrawn = gallery.share_out([*first, *details], room)
     details = [topic for topic in details if topic.tables or topic.empty or charts[topic.name] or topic.name in undrawn]
     choices = {name: rows[name].unique().sort().to_list() for name in FILTERS}
     return Report(_summary(rows, current), notices, choices, first, details, charts, undrawn)

@@ -1,22 +1,35 @@
 """The look that all charts share. Field names are ours; what a user wrote is only ever data or a title."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import ceil, floor, inf, log10
 from typing import Any
 
 import altair as alt
 import polars as pl
 
+from kernelmark.report.frames import FILTERS
 from kernelmark.report.wording import measurement
 
 DATA = "data"  # the name under which a chart's frame is attached
 MOST_POINTS = 480
+_LEGEND_WIDTH = 390
 COLOURS = (
     *("#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777", "#0891b2"),
     *("#a16207", "#475569", "#65a30d", "#dc2626", "#1e3a8a", "#c084fc"),
 )
 SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross")
 INK, MUTED, RULE, FAINT = "#111827", "#5b6472", "#cbd2dc", "#edf0f4"
+# The page's dark mode replaces these colours. The charts' own files stay light.
+IN_THE_DARK = {INK: "#e6e9ef", MUTED: "#9ca6b5", RULE: "#465062", FAINT: "#262d3a"} | dict(
+    zip(
+        COLOURS,
+        (
+            *("#60a5fa", "#fb923c", "#34d399", "#b57bfb", "#f472b6", "#22d3ee"),
+            *("#eab308", "#94a3b8", "#a3e635", "#f87171", "#818cf8", "#e9d5ff"),
+        ),
+        strict=True,
+    )
+)
 FONT = "Helvetica, Arial, Liberation Sans, sans-serif"  # equal in their widths, so a layout holds anywhere
 
 THEME = {
@@ -77,15 +90,21 @@ def time_axis(points: pl.DataFrame, room: float = 0.06) -> dict[str, Any]:
     return log_axis("median time, with its 95% interval", bounds, SECONDS, room)
 
 
-def by_series(names: Sequence[str], wide: bool = False, among: Sequence[str] = ()) -> dict[str, Any]:
-    """A colour and a shape for each series. Charts that name the same `among` give a series the same ones."""
-    places = [(among if {*names} <= {*among} else names).index(name) for name in names]
-    colours, shapes = ([choices[place % len(choices)] for place in places] for choices in (COLOURS, SHAPES))
-    longest = max(map(len, names))
-    columns = 1 if wide else min(len(names), max(1, int(500 // (6 * longest + 36))))
-    legend = alt.Legend(title=None, orient="right" if wide else "bottom", columns=columns, labelLimit=440)
+def palette(names: Sequence[str], among: Sequence[str] = ()) -> dict[str, str]:
+    """A colour of its own for each series. Charts that name the same `among` give a series the same one."""
+    order = among if set(names) <= set(among) else names
+    return {name: COLOURS[order.index(name)] for name in names}
+
+
+def by_series(colours: Mapping[str, str]) -> dict[str, Any]:
+    """The colour and shape channels, with their legend."""
+    names = list(colours)
+    shapes = [SHAPES[COLOURS.index(colour) % len(SHAPES)] for colour in colours.values()]
+    entry_width = 7 * max(map(len, names)) + 36
+    columns = min(len(names), max(1, _LEGEND_WIDTH // entry_width))
+    legend = alt.Legend(title=None, orient="bottom", columns=columns, labelLimit=_LEGEND_WIDTH - 20)
     return {
-        "color": alt.Color("series:N", scale=alt.Scale(domain=names, range=colours), legend=legend),
+        "color": alt.Color("series:N", scale=alt.Scale(domain=names, range=list(colours.values())), legend=legend),
         "shape": alt.Shape("series:N", scale=alt.Scale(domain=names, range=shapes), legend=legend),
     }
 
@@ -93,21 +112,22 @@ def by_series(names: Sequence[str], wide: bool = False, among: Sequence[str] = (
 def points(rows: pl.DataFrame, *more: str) -> pl.DataFrame:
     """The columns that a chart of times draws and its CSV holds, with each point's tooltip."""
     about = pl.Series("about", map(measurement, rows.iter_rows(named=True)), pl.String)
-    columns = ["series", *more, "median_ns", "median_low_ns", "median_high_ns", "status", "backend", "kernel", "config"]
-    return rows.select(*columns, "workload", "case", "dtype", "device", "timer", "cache", "run_id", about)
+    times = ("median_ns", "median_low_ns", "median_high_ns", "status")
+    return rows.select("series", *more, *times, *FILTERS, "case", "config", "device", "timer", "cache", "run_id", about)
 
 
 def kernel_series(rows: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
     """Add `series`, and keep as many as there are colours: the fastest. Also a note, if that left some out."""
     label = pl.format("{} ({})", "name", "backend") if rows["backend"].n_unique() > 1 else pl.col("name")
     rows = rows.with_columns(series=label, slowdown=pl.col("median_ns") / pl.col("median_ns").min().over("case"))
-    ranked = rows.group_by("series").agg(pl.col("slowdown").median()).drop_nulls().sort("slowdown", "series")["series"]
+    slowdowns = rows.group_by("series").agg(pl.col("slowdown").median()).drop_nulls()
+    ranked = slowdowns.sort("slowdown", "series")["series"]
     note = [f"The {len(COLOURS)} fastest of {len(ranked):,} kernels"] if len(ranked) > len(COLOURS) else []
     return rows.filter(pl.col("series").is_in(ranked.head(len(COLOURS)).to_list())), note
 
 
-def series_names(data: pl.DataFrame) -> list[str]:
-    return data["series"].unique().sort().to_list()
+def series_colours(data: pl.DataFrame) -> dict[str, str]:
+    return palette(data["series"].unique().sort().to_list())
 
 
 def size_axis(title: str, sizes: pl.Series) -> Any:
@@ -124,9 +144,9 @@ def with_gaps(data: pl.DataFrame) -> list[dict[str, Any]]:
     return grid.join(data, ["series", "x"], "left").select("series", "x", "median_ns").sort("series", "x").to_dicts()
 
 
-def curves(data: pl.DataFrame, x: Any, names: Sequence[str], *, wide: bool = False, bold: Collection[str] = ()) -> Any:
+def curves(data: pl.DataFrame, x: Any, colours: Mapping[str, str], bold: Collection[str] = ()) -> Any:
     """Time against `x`. If some series are `bold`, the others recede."""
-    y, style = alt.Y("median_ns:Q", **time_axis(data)), by_series(names, wide)
+    y, style = alt.Y("median_ns:Q", **time_axis(data)), by_series(colours)
     strong = alt.FieldOneOfPredicate(field="strong", oneOf=[True])
     lines = [line | {"strong": not bold or line["series"] in bold} for line in with_gaps(data)]
     timed = canvas().transform_filter("isValid(datum.median_ns)").encode(x=x, color=style["color"])
@@ -142,4 +162,4 @@ def curves(data: pl.DataFrame, x: Any, names: Sequence[str], *, wide: bool = Fal
         ),
         timed.mark_rule(strokeWidth=1.4, aria=False).encode(y="median_low_ns:Q", y2="median_high_ns:Q"),
         timed.mark_point(filled=True, size=48, opacity=1).encode(y=y, shape=style["shape"], description="about:N"),
-    ).properties(height=380 if wide else 240)
+    ).properties(height=240)

@@ -1,7 +1,8 @@
-"""Which rows belong together, and which of them still count."""
+"""Which rows belong together, and ways to take a few of many."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import polars as pl
 
@@ -10,28 +11,41 @@ from kernelmark.results.doubts import UNTRUSTED
 from kernelmark.results.row import FAILURES
 
 TIMING = ("timer", "cache")
-DEVICE = ("device", "device_kind", *TIMING)  # times are ranked only where all of these agree
+DEVICE = ("machine", "device", "device_kind", *TIMING)  # times are ranked only where all of these agree
 PLATFORM = ("backend", *DEVICE)
 CASE = ("workload", "case")
 # What a later run replaces. A parity suite times nothing, so it must not displace the times of a case that it shares.
 SUBJECT = (*PLATFORM, *CASE, "kernel", "parity")
-FILTERS = ("workload", "device", "dtype")
+# A chart of several cases holds one workload, in one dtype, and either forward or backward passes.
+FAMILY = ("workload", "dtype", "pass")
+FILTERS = ("workload", "machine", "backend", "kernel", "dtype", "pass")
 
-TIMED = pl.col("status") == "ok"
-TUNING = pl.col("stage").is_in(["trial", "final", "survey"])
+# The columns that most tables store.
+KERNEL = (*CASE, "dtype", "pass", *PLATFORM, "kernel", "config", "name", "flags", "threads", "run_id", "stage")
+TIMES = ("median_ns", "median_low_ns", "median_high_ns", "flops", "bytes", "rel_error")
+SPEEDUP = ("baseline", "speedup", "speedup_low", "speedup_high", "verdict", "verdict_reason")
+
+MOST_RUNS = 30  # how far back a history goes
 
 
 def flagged(flag: str) -> pl.Expr:
     return pl.col("flags").list.contains(flag)
 
 
-FAILED = pl.col("status").is_in(FAILURES) & ~flagged("known-fault")
+TIMED = pl.col("status") == "ok"
+RIGHT = pl.col("status").is_in(["ok", "checked"])
+FAILED = (pl.col("status").is_in(FAILURES) & ~flagged("known-fault")) | flagged("bad-timer")
 TRUSTED = ~pl.any_horizontal(flagged(flag) for flag in UNTRUSTED)
+TUNING = pl.col("stage").is_in(["trial", "final", "survey"])
 
 
-def translated(column: pl.Series, translate: Callable[[str], str]) -> pl.Series:
-    """A Python function of a text column, called once for each distinct value."""
-    return column.replace({value: translate(value) for value in column.unique().drop_nulls()})
+def translated(column: pl.Series, translate: Callable[[Any], str | None]) -> pl.Series:
+    """A Python function of a column, called once for each distinct value. A null stays null."""
+    values = column.unique().drop_nulls()
+    texts = pl.Series([translate(value) for value in values.to_list()], dtype=pl.String)
+    if values.is_empty():
+        return column.cast(pl.String)
+    return column.replace_strict(values, texts, default=None, return_dtype=pl.String)
 
 
 def options(config: str) -> str:
@@ -47,21 +61,11 @@ def named(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(name=pl.concat_str(parts, ignore_nulls=True))
 
 
-def results(rows: pl.DataFrame) -> pl.DataFrame:
-    """The rows that speak for a kernel: not `ab`'s old build, and of a tuning run only the winner."""
-    return named(rows.filter(pl.col("stage").is_in(["run", "after"]) | flagged("winner")))
-
-
-def newest(rows: pl.DataFrame, *by: str | pl.Expr) -> pl.DataFrame:
-    """For each kernel on each case and platform, the rows of the last run that had it."""
-    return rows.filter(pl.col("run_id") == pl.col("run_id").last().over(*SUBJECT, *by))
-
-
 def fairly(frame: pl.DataFrame, most: int) -> pl.DataFrame:
-    """At most so many rows, in order, with the same share for each choice that the page's filters offer."""
+    """At most so many rows, in order, with the same share for each workload, machine and dtype."""
     if len(frame) <= most:
         return frame
-    keys = [name for name in FILTERS if name in frame.columns]
+    keys = [name for name in ("workload", "machine", "dtype") if name in frame.columns]
     turn = pl.int_range(pl.len()).over(keys) if keys else pl.int_range(pl.len())
     return frame.filter(turn.rank("ordinal") <= most)
 
@@ -82,7 +86,7 @@ def groups(
             "member",
             merit=merit,
             keep=pl.len() > 0 if keep is None else keep,
-            turns=pl.col("workload").first() + pl.col("hardware").first(),
+            turns=pl.concat_str("workload", "hardware", "pass").first(),
         )
         .filter("keep")
         .sort("merit", descending=True, nulls_last=True, maintain_order=True)

@@ -17,7 +17,7 @@ from kernelmark.report.drawing import DATA, THEME
 from kernelmark.report.model import Chart
 from kernelmark.results.text import printable
 
-_WIDTH, _WIDE = 570, 1160
+_WIDTH = 490  # two fit side by side on a laptop, and one is still legible on a phone
 
 
 def _plain(value: Any) -> Any:
@@ -33,12 +33,11 @@ def _plain(value: Any) -> Any:
 
 def specification(chart: Chart) -> dict[str, Any]:
     """Vega-Lite. The data goes in last, since Altair is slow to walk it."""
-    width = _WIDE if chart.wide else _WIDTH
-    subtitle = [line for part in chart.subtitle for line in wrap(part, width // 6, max_lines=3, placeholder=" …")]
+    subtitle = [line for part in chart.subtitle for line in wrap(part, _WIDTH // 7, max_lines=3, placeholder=" …")]
     spec = chart.drawing.to_dict(validate=False)
     spec |= {
-        "title": {"text": shorten(chart.title, width // 8, placeholder=" …"), "subtitle": subtitle},
-        "width": width,
+        "title": {"text": shorten(chart.title, _WIDTH // 7, placeholder=" …"), "subtitle": subtitle},
+        "width": _WIDTH,
         "autosize": {"type": "fit-x", "contains": "padding"},
         "config": THEME,
         "datasets": spec.get("datasets", {}) | {DATA: json.loads(chart.data.write_json())},

@@ -109,6 +109,7 @@ def load(paths: Sequence[Path], skipped: dict[str, str]) -> pl.DataFrame:
         frames += _frames(files[start : start + _FILES_AT_ONCE], skipped)
     # An unfinished run is a folder of numbered parts. Where the whole file is there too, its rows are the ones kept.
     part = pl.col("file").str.extract(r"([^/\\]+)[/\\]\d+\.parquet$").eq_missing(pl.col("run_id"))
+    backward = pl.col("params").str.contains(r'"backward":\s*true')
     return (
         pl.concat(frames)
         .with_columns(
@@ -117,6 +118,7 @@ def load(paths: Sequence[Path], skipped: dict[str, str]) -> pl.DataFrame:
             dtype=pl.col("params").str.extract(r'"dtype":\s*"([^"]*)"').fill_null("none"),
             hardware=pl.when(device_kind="cpu").then(pl.lit("CPU")).otherwise(pl.lit("accelerator")),
         )
+        .with_columns(pl.when(backward).then(pl.lit("backward")).otherwise(pl.lit("forward")).alias("pass"))
         .sort("started", "run_id", "unfinished", maintain_order=True)
         .filter(pl.struct(IDENTITY).is_first_distinct())
         .rechunk()

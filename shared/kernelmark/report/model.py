@@ -1,40 +1,42 @@
 """What a report is made of. Every string here is plain text; each output format escapes it for itself."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from kernelmark.report.frames import FILTERS, fairly
-from kernelmark.results.table import Cell, Table
-
 Record = dict[str, Any]
-Tags = dict[str, list[str]]  # what the page's filters match
-MOST_ROWS = 500  # of a table on the page; its CSV has them all
+NOTHING = pl.lit(None, pl.String)
+
+
+@dataclass(frozen=True)
+class Column:
+    """How a table's rows read in one column. These are expressions, since the page holds every row of a table."""
+
+    name: str
+    text: pl.Expr
+    note: pl.Expr = NOTHING  # in smaller print
+    style: str = ""  # number, code, case, place, date, link or prose; for a detail also command, stack or map
+    tone: pl.Expr = NOTHING  # good, bad, warn, idle or quiet
+    order: pl.Expr | None = None  # what it sorts by, if not by its text
+    link: pl.Expr = NOTHING  # to another view of the page
+    kernel: str | None = None  # in a table with a column for each kernel
 
 
 @dataclass(frozen=True)
 class Listing:
-    """A frame, which the report stores whole, and how its records look as a table."""
+    """A frame, which the report stores whole, and how it looks as a table."""
 
     name: str  # of its CSV, and its key in the JSON
     title: str
     data: pl.DataFrame
-    cells: Callable[[Record], Mapping[str, Cell]]
+    columns: Sequence[Column]
     empty: str = ""  # said in place of a table with no rows
     caption: str = ""
-    first: int = 12  # rows shown until the reader asks for all
-
-    def excerpt(self, most: int = MOST_ROWS) -> tuple[Table, list[Tags]]:
-        """A table of at most so many rows, and each row's tags."""
-        records = fairly(self.data, most).to_dicts()
-        return Table(self.title, [self.cells(record) for record in records]), [_tags(record) for record in records]
-
-
-def _tags(record: Record) -> Tags:
-    values = {key: record[key] for key in FILTERS if key in record}
-    return {key: value if isinstance(value, list) else [value] for key, value in values.items()}
+    details: Sequence[Column] = ()  # too long for a cell, so shown beneath their row
+    page_size: int = 12
+    by_case: bool = False  # whether a link can narrow it to one case
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,27 @@ class Chart:
     subtitle: Sequence[str]
     data: pl.DataFrame  # becomes its CSV
     drawing: Any  # an Altair chart of that data
-    table: Listing | None = None
-    wide: bool = False
+    subject: Sequence[str]  # what it shows, apart from any run or time; this names its files
+    colours: Mapping[str, str] = field(default_factory=dict)  # of each series, by which the page's filters find it
+    headings: Mapping[str, str] = field(default_factory=dict)  # the CSV's names for drawn fields; "" leaves one out
+    tables: Sequence[Listing] = ()
+    by_case: bool = False
 
-    @property
-    def tags(self) -> Tags:
-        return {key: self.data[key].drop_nulls().unique().sort().to_list() for key in FILTERS}
+
+class Count(NamedTuple):
+    """It keeps the rows that it counts, so that the page can count them again under a filter."""
+
+    label: str
+    rows: pl.DataFrame
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A headline figure. One that counts faults is green only if it has a basis and nothing is in doubt."""
+
+    count: Count
+    basis: Count | None = None  # the results among which faults were looked for
+    doubts: Sequence[Count] = ()
 
 
 @dataclass(frozen=True)
@@ -62,7 +79,8 @@ class Topic:
     charts: Iterable[Chart] = ()
     empty: str = ""  # how to get something here; without it an empty topic is left out
     share: float = 1 / 4  # the most that it takes of the room for charts
-    counts: Mapping[str, int] = field(default_factory=dict)
+    counts: Mapping[str, int] = field(default_factory=dict)  # for report.json
+    tile: Tile | None = None
 
 
 class Notice(NamedTuple):

@@ -1,58 +1,22 @@
-"""The report as one HTML file, which loads nothing and reads well without its script."""
+"""The report as one HTML file, which loads nothing."""
 
 import re
 from base64 import b64encode
 from collections.abc import Mapping
 from hashlib import sha256
 from importlib.resources import files
-from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
+from kernelmark.report import headline
 from kernelmark.report.compose import Report
-from kernelmark.report.wording import count, joined
-from kernelmark.results.text import MISSING, printable
+from kernelmark.report.drawing import IN_THE_DARK
+from kernelmark.results.text import printable
 
-
-class Tile(NamedTuple):
-    number: str
-    label: str
-    topic: str
-    style: str = ""
-
-
-def headline(report: Report) -> list[Tile]:
-    sizes = {table.name: len(table.data) for table in report.tables}
-    wrong, slower, timings = sizes["wrong"], sizes["slower"], sizes.get("timings", 0)
-    compared = next(topic.counts["compared"] for topic in report.findings if topic.name == "slower")
-    missing = sum(notice.kind == "missing" for notice in report.notices)
-    return [
-        Tile(f"{wrong:,}", "wrong or failed", "wrong", "bad" if wrong else "good" * bool(report.summary["rows"])),
-        Tile(f"{slower:,}", f"slower, of {compared:,} compared", "slower", "bad" if slower else "good")
-        if compared
-        else Tile(MISSING, "slower: nothing to compare", "slower"),
-        Tile(
-            f"{timings:,}", f"timing{'s' * (timings != 1)} of {count(report.summary['timed_cases'], 'case')}", "fastest"
-        ),
-        *[Tile(f"{missing}", f"platform{'s' * (missing > 1)} missing", "notices", "bad")] * bool(missing),
-    ]
-
-
-def scope(report: Report) -> str:
-    facts = report.summary
-    if not facts["rows"]:
-        return "No results."
-    devices = count(facts["devices"], "device") + ", no accelerator" * (not facts["accelerators"])
-    days = " to ".join(dict.fromkeys([facts["first"], facts["last"]]))
-    return joined(
-        [
-            f"{count(facts['rows'], 'row')} from {count(facts['runs'], 'run')}",
-            ", ".join(facts["backends"]),
-            devices,
-            days,
-        ]
-    )
+# Each script uses only those before it.
+_SCRIPTS = ("view.js", "rows.js", "error_map.js", "tables.js", "charts.js", "page.js")
+_STYLES = ("page.css", "tables.css")
 
 
 def _inline(name: str, svg: str) -> Markup:
@@ -64,14 +28,12 @@ def _shown(value: object) -> object:
     return printable(value) if type(value) is str and not value.isprintable() else value
 
 
-def render(report: Report, images: Mapping[str, str]) -> str:
-    places = {key: {value: str(at) for at, value in enumerate(values)} for key, values in report.choices.items()}
+def _read(names: tuple[str, ...]) -> str:
+    return "\n".join((files("kernelmark.report") / "templates" / name).read_text("utf-8") for name in names)
 
-    def tagged(tags: Mapping[str, list[str]]) -> Markup:
-        """Attributes that name the filters' choices by their place, so that no user's text is in them."""
-        found = {key: " ".join(places[key][value] for value in values) for key, values in tags.items()}
-        return Markup("".join(f' data-{key}="{escape(value)}"' for key, value in found.items()))
 
+def render(report: Report, packed: str, images: Mapping[str, str]) -> str:
+    """`packed` is the JSON for the script, and `images` are the charts as SVG."""
     environment = Environment(
         loader=PackageLoader("kernelmark.report"),
         autoescape=True,
@@ -80,16 +42,14 @@ def render(report: Report, images: Mapping[str, str]) -> str:
         lstrip_blocks=True,
         finalize=_shown,
     )
-    script, style = (
-        (files("kernelmark.report") / "templates" / name).read_text("utf-8") for name in ("page.js", "page.css")
-    )
+    script = _read(_SCRIPTS)
     return environment.get_template("page.html").render(
         report=report,
-        tiles=headline(report),
-        scope=scope(report),
+        headline=headline,
         images={name: _inline(name, svg) for name, svg in images.items()},
-        tagged=tagged,
-        style=Markup(style),
+        dark_colours=IN_THE_DARK,
+        style=Markup(_read(_STYLES)),
+        packed=Markup(packed),
         script=Markup(script),
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
     )

@@ -4,26 +4,20 @@ import json
 import re
 from pathlib import Path
 
-import polars as pl
-
 from kernelmark.errors import cant_write
-from kernelmark.report import images, markdown, page
+from kernelmark.report import images, markdown, packing, page
 from kernelmark.report.compose import Report
+from kernelmark.report.model import Chart
+from kernelmark.report.spreadsheet import write_csv
 from kernelmark.results.files import write_atomically
 
 JSON_VERSION = 1
-_OURS = re.compile(  # the names whose presence varies from one report to the next
-    r"((sweeps|ecosystems|scaling|roofline|errors|tuning|traces|history)-\d+|fastest-(cpu|accelerator)"
-    r"|above-peak|faster|finalists|timings)\.(svg|png|csv)"
-)
+_ONLY_FOR_DRAWING = ("about", "caption", "tick")
 
-
-def _write_csv(path: Path, frame: pl.DataFrame) -> None:
-    if "times" in frame.columns:
-        frame = frame.explode("times").unnest("times")
-    frame.with_columns(pl.col(pl.List(pl.String)).list.join("; ")).drop("about", "caption", strict=False).write_csv(
-        path
-    )
+# The files that one report has and the next may lack. Version 0.1.0 numbered its charts.
+_CHARTS = r"(sweeps|ecosystems|scaling|roofline|errors|tuning|traces|history)-(\d+|[\w-]*-[0-9a-f]{8}(-\d+)*)"
+_TABLES = r"fastest-(cpu|accelerator)|above-peak|faster|inconclusive|ecosystems|winners|finalists|history|timings"
+_OURS = re.compile(rf"({_CHARTS}|{_TABLES})\.(svg|png|csv)")
 
 
 def _write_json(path: Path, report: Report) -> None:
@@ -41,11 +35,16 @@ def _write_json(path: Path, report: Report) -> None:
     with path.open("wb") as file:  # tables can be long, so polars spells them, a part at a time
         file.write(json.dumps(head, indent=1).removesuffix("\n}").encode() + b',\n "tables": {')
         for number, table in enumerate(report.tables):
-            file.write(f'{"," * bool(number)}\n  "{table.name}": ['.encode())
+            file.write(f'{"," if number else ""}\n  "{table.name}": ['.encode())
             for place, part in enumerate(table.data.iter_slices(5000)):
-                file.write(("," * bool(place) + part.write_json()[1:-1]).encode())
+                file.write((("," if place else "") + part.write_json()[1:-1]).encode())
             file.write(b"]")
         file.write(b"\n }\n}\n")
+
+
+def _write_chart_data(path: Path, chart: Chart) -> None:
+    unnamed = [field for field, heading in chart.headings.items() if not heading]
+    write_csv(path, chart.data.drop(*_ONLY_FOR_DRAWING, *unnamed, strict=False), chart.headings)
 
 
 def _write(report: Report, out: Path) -> None:
@@ -53,19 +52,19 @@ def _write(report: Report, out: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         for stale in [path for path in folder.iterdir() if _OURS.fullmatch(path.name)]:
             stale.unlink()
-    charts = {name: chart for charts in report.charts.values() for name, chart in charts.items()}
-    drawn = {}
-    with images.svgs(charts.values()) as svgs:
+    charts, drawn = report.charts_by_name, {}
+    with images.svgs(charts.values()) as svgs:  # another process draws them, while this one writes the rest
         for table in report.tables:
-            _write_csv(out / "tables" / f"{table.name}.csv", table.data)
+            write_csv(out / "tables" / f"{table.name}.csv", table.data)
         _write_json(out / "report.json", report)
         write_atomically(out / "report.md", markdown.render(report).encode())
-        for name, svg in zip(charts, svgs, strict=True):
+        packed = packing.pack(report)
+        for (name, chart), svg in zip(charts.items(), svgs, strict=True):
             drawn[name], stem = svg, out / "charts" / name
             stem.with_suffix(".svg").write_text(svg, "utf-8")
             stem.with_suffix(".png").write_bytes(images.png(svg))
-            _write_csv(stem.with_suffix(".csv"), charts[name].data)
-    write_atomically(out / "index.html", page.render(report, drawn).encode())
+            _write_chart_data(stem.with_suffix(".csv"), chart)
+    write_atomically(out / "index.html", page.render(report, packed, drawn).encode())
 
 
 def write(report: Report, out: Path) -> None:

@@ -1,133 +1,168 @@
-"""What got slower. Rows are paired and judged as in `compare`, but only the pairs that could have changed."""
+"""What got slower. Pairs of rows are judged as `compare` judges them."""
 
-from collections.abc import Iterator
 from math import isfinite, log
+from urllib.parse import urlencode
 
 import polars as pl
 
 from kernelmark.measure.statistics import THRESHOLD
-from kernelmark.report import wording
-from kernelmark.report.frames import SUBJECT, TRUSTED, newest, results
+from kernelmark.report import baselines, columns
+from kernelmark.report.frames import FAILED, FILTERS, KERNEL, MOST_RUNS
 from kernelmark.report.load import with_samples
-from kernelmark.report.model import Listing, Record, Topic
-from kernelmark.report.topics.findings import KERNEL
+from kernelmark.report.model import Column, Count, Listing, Record, Tile, Topic
 from kernelmark.results import text
-from kernelmark.results.compare import ENOUGH_PROCESSES, LOOSE_THRESHOLD, Change, differences, judge
-from kernelmark.results.pairing import Key, pair
-from kernelmark.results.table import Cell
+from kernelmark.results.compare import ENOUGH_PROCESSES, LOOSE_THRESHOLD, differences, judge
+from kernelmark.results.row import Row
 
-MOST_JUDGED = 1000
-_HALF_OF_AB = pl.col("stage").is_in(["before", "after"])
+MOST_JUDGED = 1000  # judging a pair takes its samples from disk
 _OUTCOME = {
-    **dict.fromkeys(("verdict", "before_run_id", "method", "differences"), pl.String),
+    **dict.fromkeys(("verdict", "reason", "before_run_id", "before_date", "method", "differences"), pl.String),
     **dict.fromkeys(("before_ns", "after_ns", "ratio", "ratio_low", "ratio_high", "threshold"), pl.Float64),
 }
+_BETTER = pl.col("verdict").is_in(["faster", "fixed"])
+_UNSURE = pl.col("verdict") == "inconclusive"
+_WORSE = ~_BETTER & ~_UNSURE & ~pl.col("verdict").is_in(["same", "unchanged", "new"])
 
 
-def _keys(rows: pl.DataFrame) -> list[Key]:
-    """The conditions count as part of the subject, since the report is silent about other devices' rows."""
-    own_run = pl.when(_HALF_OF_AB).then("run_id").alias("own_run")
-    subjects = pl.struct(*SUBJECT, own_run).rank("dense")
-    return rows.select(subject=subjects, conditions=None, config=pl.col("config").rank("dense")).rows()
-
-
-def _pairs(before: pl.DataFrame, after: pl.DataFrame) -> pl.DataFrame:
-    """A line for each pair, with each side's `id`, its position in its frame, and what `_suspects` needs."""
-    keys = _keys(pl.concat(side.select(*SUBJECT, "stage", "run_id", "config") for side in (before, after)))
-    pairs = pair(keys[: len(before)], keys[len(before) :])
-    facts = ("id", "status", "median_ns", pl.col("process_samples").list.len().alias("processes"))
-    old = before.with_row_index("id").select(facts)[[position for position, _ in pairs]]
-    new = after.with_row_index("id").select(*facts, interleaved=_HALF_OF_AB)[[position for _, position in pairs]]
+def _pairs(before: pl.DataFrame, after: pl.DataFrame, across_machines: bool) -> pl.DataFrame:
+    """A line for each pair, with each side's `id`, which is its position in its frame."""
+    positions = baselines.pairs(before, after, across_machines=across_machines)
+    facts = ("id", "status", "median_ns", "ran_on", FAILED.alias("failed"))
+    old = before.with_row_index("id").select(facts)[[position for position, _ in positions]]
+    new = after.with_row_index("id").select(facts)[[position for _, position in positions]]
     return new.hstack(old.select(pl.all().name.suffix("_before")))
 
 
-def _suspects(pairs: pl.DataFrame) -> pl.DataFrame:
-    """The gravest first. With one process on a side, medians within the threshold can't be called a change."""
+def _gravest_first(pairs: pl.DataFrame) -> pl.DataFrame:
+    """Lost times and large slowdowns come first, then large gains, and then the pairs that moved little."""
     shift = (pl.col("median_ns") / pl.col("median_ns_before")).log()
-    exact = (pl.min_horizontal("processes", "processes_before") == 1) & ~pl.col("interleaved")
-    quiet = exact & (shift.abs() < log(1 + LOOSE_THRESHOLD))
-    timed = (pl.col("status") == "ok") & (pl.col("status_before") == "ok")
-    return (
-        pairs.filter(
-            pl.when(timed).then(~quiet.fill_null(False)).otherwise(pl.col("status") != pl.col("status_before"))
-        )
-        .with_columns(shift=shift)
-        .sort(pl.col("shift") < 0, -pl.col("shift").abs(), "id")
-    )
+    small = shift.abs() < log(1 + LOOSE_THRESHOLD)
+    return pairs.sort(small, shift < 0, -shift.abs(), "id")
 
 
-def _outcome(change: Change) -> Record:
-    ratio = [value if isfinite(value) and value else None for value in change.ratio] if change.ratio else [None] * 3
-    configs = [text.assignments(row.config) or "(none)" for row in (change.before, change.after) if row]
-    differing = [("configuration", configs[0], configs[-1])] * (configs[0] != configs[-1]) + differences([change])
+def _outcome(old: Row, new: Row) -> Record:
+    if any(row.status == "ok" and not row.samples_ns for row in (old, new)):
+        return {"verdict": "inconclusive", "reason": "a side has no samples"}
+    change = judge(old, new, threshold=None)
+    differing = differences([change])
+    if old.config != new.config:
+        old_config, new_config = (text.assignments(row.config) or "(none)" for row in (old, new))
+        differing.insert(0, ("configuration", old_config, new_config))
+    ratio = [value if isfinite(value) and value else None for value in change.ratio or ()]
+    # New stalls hide in the medians, so they get no verdict, but they fail the gate as a regression.
+    stalls_now = change.verdict == "inconclusive" and change.fails_gate
     return {
-        "verdict": change.verdict,
-        "before_run_id": change.before and change.before.run_id,
+        "verdict": "stalls" if stalls_now else change.verdict,
+        "reason": change.withheld or (None if new.status == "ok" else change.reason),
+        "before_run_id": old.run_id,
+        "before_date": f"{old.started:%Y-%m-%d %H:%M}",
         "method": change.method,
-        "differences": "; ".join(f"{name} {old} → {new}" for name, old, new in differing),
+        "differences": "; ".join(f"{name} {was} → {now}" for name, was, now in differing),
         "before_ns": change.before_ns,
         "after_ns": change.after_ns,
-        **dict(zip(("ratio", "ratio_low", "ratio_high"), ratio, strict=True)),
+        **dict(zip(("ratio", "ratio_low", "ratio_high"), ratio, strict=False)),
         "threshold": change.threshold,
     }
 
 
-def _judged(before: pl.DataFrame, after: pl.DataFrame) -> Iterator[Record]:
-    for old, new in zip(with_samples(before), with_samples(after), strict=True):
-        if all(row.samples_ns or row.status != "ok" for row in (old, new)):
-            yield _outcome(judge(old, new, threshold=None))
-        else:
-            yield {"verdict": "inconclusive"}
+def _judged(before: pl.DataFrame, after: pl.DataFrame) -> pl.DataFrame:
+    outcomes = [_outcome(old, new) for old, new in zip(with_samples(before), with_samples(after), strict=True)]
+    found = after.select(KERNEL).hstack(pl.DataFrame(outcomes, _OUTCOME))
+    return found.with_columns(before_machine=before["ran_on"])
 
 
-def _cells(row: Record) -> dict[str, Cell]:
-    verdict = "no longer timed" if row["verdict"] == "missing" else row["verdict"]
-    rule = f"{row['threshold']:.0%} threshold" if row["threshold"] else ""
-    return {
-        "verdict": Cell(verdict, rule, "good" if verdict in ("faster", "fixed") else "bad"),
-        "kernel": wording.kernel_cell(row),
-        "case": wording.case_cell(row),
-        "device": wording.device_cell(row),
-        "before": wording.duration_cell(row["before_ns"]),
-        "after": wording.duration_cell(row["after_ns"]),
-        "after/before": wording.ratio_cell(row["ratio"], row["ratio_low"], row["ratio_high"]),
-        "what differs": Cell(row["differences"] or "", style="prose"),
-    }
+def _history_link(row: Record) -> str:
+    view = {name: row[name] for name in ("workload", "backend", "kernel", "case")}
+    if row["machine"] == row["before_machine"]:
+        view["machine"] = row["machine"]
+    return urlencode(view | {"at": "history"})
 
 
-def changes(rows: pl.DataFrame, stored: pl.DataFrame, current: pl.DataFrame, against: pl.DataFrame | None) -> Topic:
-    """An `ab` run brings its own other side. Any other is held against `against`, or else the run before it."""
-    earlier = (stored if against is None else results(against)).filter(pl.col("stage") != "after", TRUSTED)
-    earlier = newest(
-        earlier.join(current.select(*SUBJECT, "run_id"), [*SUBJECT, "run_id"], "anti", maintain_order="left")
+def _listing(name: str, title: str, found: pl.DataFrame, empty: str = "") -> Listing:
+    verdict = Column(
+        "verdict",
+        pl.col("verdict").replace({"missing": "no longer timed"}),
+        columns.spelled(pl.col("threshold"), "{:.0%} threshold".format),
+        tone=pl.coalesce(columns.only_if(_BETTER, "good"), columns.only_if(_UNSURE, "warn"), pl.lit("bad")),
     )
-    before = pl.concat([earlier.drop("name"), rows.filter(stage="before")])
-    pairs = _pairs(before, current)
-    suspects = _suspects(pairs)
-    chosen = suspects.head(MOST_JUDGED)
-    outcomes = pl.DataFrame(list(_judged(before[chosen["id_before"]], current[chosen["id"]])), _OUTCOME)
-    found = current[chosen["id"]].select(KERNEL).hstack(outcomes)
-
-    better = pl.col("verdict").is_in(["faster", "fixed"])
-    worse = ~better & ~pl.col("verdict").is_in(["same", "inconclusive", "unchanged", "new"])
-    other = "the run before" if against is None else "the baseline runs"
-    unjudged, unsure = len(suspects) - len(chosen), len(found.filter(verdict="inconclusive"))
-    gone = 0 if against is None else len(earlier.join(current, SUBJECT, "anti"))
-    sentences = [
-        f"Compared with {other}: {len(pairs):,} of {wording.count(len(current), 'result')}.",
-        f"The threshold is {LOOSE_THRESHOLD:.0%}, or {THRESHOLD:.0%} for ab "
-        f"and with {ENOUGH_PROCESSES} processes a side.",
-        f"Inconclusive: {unsure:,}." * bool(unsure),
-        f"In the baseline only: {gone:,}." * bool(gone),
-        f"Not judged: {unjudged:,} more that may have changed; kernelmark compare judges all." * bool(unjudged),
+    bounds = columns.ratio_interval(pl.col("ratio_low"), pl.col("ratio_high"))
+    view = pl.struct("workload", "backend", "kernel", "case", "machine", "before_machine")
+    shown = [
+        verdict,
+        columns.KERNEL,
+        columns.CASE,
+        columns.MACHINE,
+        columns.duration_column("before", pl.col("before_ns"), pl.col("before_date")),
+        columns.duration_column("after", pl.col("after_ns")),
+        Column("after / before", columns.ratio(pl.col("ratio")), bounds, "number", order=pl.col("ratio")),
+        Column("", pl.lit("history"), style="link", link=view.map_elements(_history_link, pl.String)),
     ]
-    nothing = f"Nothing to compare: no result has a counterpart in {'an earlier run' if against is None else other}."
-    slower = Listing("slower", "", found.filter(worse), _cells, "Nothing." if len(pairs) else nothing)
-    faster = Listing("faster", "What got better", found.filter(better), _cells, first=4)
-    return Topic(
-        "slower",
-        "What got slower",
-        " ".join(filter(None, sentences)) if len(pairs) else "",
-        [slower, faster] if len(faster.data) else [slower],
-        counts={"compared": len(pairs), "inconclusive": unsure, "not_judged": unjudged, "baseline_only": gone},
+    details = [
+        Column("reason", pl.col("reason"), style="prose"),
+        Column("what differs", pl.col("differences"), style="prose"),
+    ]
+    return Listing(name, title, found, shown, empty, details=details, page_size=8 if name == "slower" else 4)
+
+
+def _intro(has_baseline: bool, unjudged: int) -> str:
+    if has_baseline:
+        sentences = ["Each result is compared with the baseline runs."]
+    else:
+        sentences = [
+            "Each result is compared with the run before it on its machine.",
+            f"A kernel that stays slow is compared with its last fast run, for up to {MOST_RUNS} runs.",
+        ]
+    sentences.append(
+        f"The threshold is {LOOSE_THRESHOLD:.0%}, or {THRESHOLD:.0%} for ab "
+        f"and with {ENOUGH_PROCESSES} processes a side."
     )
+    if unjudged:
+        sentences.append(f"The report tests the {MOST_JUDGED:,} pairs that moved most; kernelmark compare tests all.")
+    return " ".join(sentences)
+
+
+def changes(
+    current: pl.DataFrame, stored: pl.DataFrame, ab_before: pl.DataFrame, baseline: pl.DataFrame | None
+) -> Topic:
+    """An `ab` run brings its own other side. Any other result is held against the baseline, or else its history."""
+    has_baseline = baseline is not None
+    earlier = (
+        baselines.from_history(current, stored) if baseline is None else baselines.from_baseline(current, baseline)
+    )
+    before = pl.concat([earlier, ab_before])
+    pairs = _pairs(before, current, across_machines=has_baseline)
+
+    # A failure counts under "What is wrong" alone, and a right answer on one machine fixes nothing on another.
+    was_timed = pl.col("status_before") == "ok"
+    changed_status = pl.col("status") != pl.col("status_before")
+    failed_elsewhere = pl.col("failed_before") & (pl.col("ran_on") != pl.col("ran_on_before"))
+    comparable = _gravest_first(pairs.filter(~pl.col("failed"), ~failed_elsewhere, was_timed | changed_status))
+    chosen, unjudged = comparable.head(MOST_JUDGED), comparable.slice(MOST_JUDGED)
+    found = _judged(before[chosen["id_before"]], current[chosen["id"]])
+    worse, better, unsure = (found.filter(kind) for kind in (_WORSE, _BETTER, _UNSURE))
+
+    tags = current.select(FILTERS)
+    paired = pl.int_range(pl.len()).is_in(pairs["id_before"].implode())
+    gone = earlier.filter(~paired).join(current, [*FILTERS, "case"], "anti") if has_baseline else earlier.clear()
+    doubts = [
+        Count("inconclusive", unsure),
+        Count("not judged", tags[unjudged["id"]]),
+        Count("in the baseline only", gone),
+    ]
+    tile = Tile(Count("slower", worse), Count("compared", tags[comparable["id"]]), doubts)
+
+    other = "the baseline runs" if has_baseline else "an earlier run on its machine"
+    empty = "Nothing is clearly slower." if len(comparable) else f"Nothing to compare: no time has a match in {other}."
+    tables = [_listing("slower", "", worse, empty)]
+    if len(unsure):
+        tables.append(_listing("inconclusive", "What could not be decided", unsure))
+    if len(better):
+        tables.append(_listing("faster", "What got better", better))
+    counts = {
+        "compared": len(comparable),
+        "inconclusive": len(unsure),
+        "not_judged": len(unjudged),
+        "baseline_only": len(gone),
+    }
+    intro = _intro(has_baseline, len(unjudged)) if len(comparable) else ""
+    return Topic("slower", "What got slower", intro, tables, counts=counts, tile=tile)

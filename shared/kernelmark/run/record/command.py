@@ -44,11 +44,16 @@ def _selection(request: Request, case: Case, candidate: Candidate) -> Iterator[s
     for assignment in filter(None, case.name.split(",")):
         yield from ("--set", assignment)
     for option, value in candidate.config.items():
-        yield from ("--config", f"{option}={spell(value)}" if _is_plain(value) else f"{option}:={json.dumps(value)}")
+        yield from ("--config", config_argument(option, value))
     for name in _OPTIONS:
         value = getattr(request, name)
         if value != getattr(Request, name):
             yield from (f"--{name.replace('_', '-')}", str(value))
+
+
+def config_argument(option: str, value: Any) -> str:
+    """What follows `--config`."""
+    return f"{option}={spell(value)}" if _is_plain(value) else f"{option}:={json.dumps(value)}"
 
 
 def _is_plain(value: Any) -> bool:
