@@ -61,7 +61,7 @@ def test_a_rare_read_of_the_previous_values_is_caught(machine):
 
 
 def test_a_rarely_unwritten_output_is_caught_although_the_values_stay_the_same(machine, monkeypatch):
-    monkeypatch.setattr("kernelmark.run.worker.buffers._KEPT_DRAW_BYTES", 0)
+    monkeypatch.setattr("kernelmark.run.worker.buffers._LARGE_BYTES", 0)
 
     def skips(case):
         out, calls = np.empty((8, 8), np.float32), count(1)

@@ -88,6 +88,7 @@ def main() -> None:
     paths = [file for path in given for file in (sorted(path.glob("*.py")) if path.is_dir() else [path])]
     torch.set_grad_enabled(False)
     backend = Cpu(Settings())
+    backend.host_memory = 2**30  # a problem that could not be shrunk is declined
 
     results: list[Judged] = []
     cases: Counter[str] = Counter()

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from kernelmark.workloads.case import Case
+    from kernelmark.workloads.projection import Projection
     from kernelmark.workloads.tensor import Tensor
 
 Array = Any  # whatever the framework keeps on its device
@@ -128,6 +129,7 @@ class Backend(ABC):
     cache = "warm"
     shortest_sample_ns = 50_000  # quicker calls are batched; 0 for a device timer
     strided: Any = None  # the array namespace, where arrays can be strided views of each other
+    projects = False  # whether it has `project`, which needs float64 and arrays that can be sliced
     owns_process = True  # False in a caller's own process, where nothing may be reset or reconfigured
     host_memory = 0  # the bytes that this worker may use; set by the worker
 
@@ -155,6 +157,10 @@ class Backend(ABC):
     def guards_hold(self, array: Array) -> bool:
         """Whether the memory around an input is untouched, where `upload` puts guard values there."""
         return True
+
+    def project(self, matrix: Array, projection: Projection) -> NDArray[Any]:
+        """Where the device `projects`: one matrix of an output times a few directions, without a download."""
+        raise NotImplementedError
 
     def fingerprint(self, array: Array) -> Hashable:
         """A small value that changes with any bit of an output. Raises `TypeError` as `download` does."""

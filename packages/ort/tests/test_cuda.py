@@ -121,3 +121,21 @@ def test_a_tensor_too_large_to_index_is_declined():
     x = Graph(cuda.Cuda.largest_tensor).value((128, 4096, 128), "float16")
     with pytest.raises(Unsupported, match="2,147,483,648 elements"):
         x @ x.mT
+
+
+def test_the_cpu_does_not_stand_in_for_a_card_whose_driver_is_too_old(monkeypatch):
+    from kernelmark.backends import nvidia
+    from kernelmark.errors import UsageError
+    from kernelmark_ort.backend import open_backend
+
+    def no_driver(self, name, *arguments):
+        raise RuntimeError("cudaErrorInsufficientDriver")
+
+    answers = {"nvmlDeviceGetCount": 1, "nvmlSystemGetDriverVersion": "550", "nvmlSystemGetCudaDriverVersion": 12040}
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(nvidia._Nvml, "ask", lambda self, name, *arguments: answers.get(name))
+    monkeypatch.setattr("kernelmark_ort.cuda.Cuda._ask", no_driver)
+    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CUDAExecutionProvider"])
+    pytest.importorskip("cuda.bindings.runtime")
+    with pytest.raises(UsageError, match="needs driver 580"):
+        open_backend(Settings())

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,16 @@ from kernelmark.errors import Unjudgeable, Unsupported, UsageError
 from kernelmark.registry import Plan
 from kernelmark.results.row import Row
 from kernelmark.run.control.benchmark import run_case
+from kernelmark.run.control.sequence import USUAL, Procedure, until_settled
 from kernelmark.run.plan.cases import Task
 from kernelmark.run.plan.run_plan import RunPlan
 from kernelmark.run.record.journal import recording
 from kernelmark.run.record.listener import Listener
 from kernelmark.run.record.rows import Stamp
 from kernelmark.run.request import Request
+
+# The caller has been using this CPU, so its clocks have risen. A kernel that keeps getting faster still gets longer.
+_ON_A_CPU = Procedure(partial(until_settled, warm_up_s=0.06))
 
 
 def _name(function: Function | None, otherwise: str) -> str:
@@ -70,11 +75,12 @@ def compare(
         case = example_case(borrowed.backend, workload, reference, args, backward=backward, written=written, ties=ties)
         request, task = Request(backend=borrowed.name, label=label), Task(case)
         with closing(InlineSupervisor(request, borrowed, case, plans)) as supervisor:
+            procedure = _ON_A_CPU if borrowed.backend.device.kind == "cpu" else USUAL
             if out is None:
-                return Rows(run_case(supervisor, task, Stamp.unstored(request)))
+                return Rows(run_case(supervisor, task, Stamp.unstored(request), procedure))
             plan = RunPlan(replace(request, out=out), supervisor.worker.fetch_info(), [task])
             with recording(plan, Listener(), "compare", supervisor.worker.agree, sides=[]) as (journal, stamp):
-                journal.add(run_case(supervisor, task, stamp))
+                journal.add(run_case(supervisor, task, stamp, procedure))
             return Rows(journal.rows)
 
 

@@ -11,7 +11,7 @@ from kernelmark.run.control.in_process import InProcess
 from kernelmark.run.control.supervisor import Supervisor
 from kernelmark.run.control.worker_life import Worker
 from kernelmark.run.marker import Marker
-from kernelmark.run.protocol import UserFiles, WorkerInfo
+from kernelmark.run.protocol import Peaks, UserFiles, WorkerInfo
 from kernelmark.run.request import Request
 from kernelmark.run.worker.registering import Offer
 from kernelmark.run.worker.server import Server
@@ -34,6 +34,10 @@ class _InlineServer(Server):
         self.backend.host_memory = host_memory
         self._framework_threads = thread_ids()
         return self.describe()
+
+    def peaks(self) -> Peaks:
+        """They would take longer to measure than most comparisons do, and no rate here is held against them."""
+        return Peaks({}, None)
 
 
 def _giving(plan: Plan) -> Callable[[Case], Plan]:

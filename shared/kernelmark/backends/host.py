@@ -5,10 +5,17 @@ import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
 
 from kernelmark.backend import Array, Backend, Job
 from kernelmark.backends.threads import CpuWaits
 
+_LEAST_SUMMED_BYTES = 2**16
+_CHECKSUM_ROW_BYTES = 8 * 509  # a prime number of words, so that no tile lines up with the rows
 COPIED_FLOATS = 2**24  # more than the caches hold
 
 
@@ -52,3 +59,12 @@ def peak_bandwidth(backend: Backend, pair: Array) -> float | None:
             if waits.take() < timing.ns / 10:
                 undisturbed.append(timing.ns)
     return pair.nbytes / min(undisturbed) * 1e9 if undisturbed else None
+
+
+def checksum(memory: NDArray[Any]) -> int:
+    """Of an array's bits. A large one is first laid out as a table of words, and summed along both axes."""
+    data = np.ascontiguousarray(memory).reshape(-1).view(np.uint8)
+    summed = len(data) // _CHECKSUM_ROW_BYTES * _CHECKSUM_ROW_BYTES if len(data) >= _LEAST_SUMMED_BYTES else 0
+    words = data[:summed].view(np.uint64).reshape(-1, _CHECKSUM_ROW_BYTES // 8)
+    sums = [words.sum(axis).tobytes() for axis in (0, 1)] if summed else []
+    return crc32(data[summed:].data, crc32(b"".join(sums)))

@@ -170,9 +170,9 @@ def may_stop(series: Sequence[Series], allocations: int, spent_s: float) -> bool
     return all(map(settled, ratios))
 
 
-def sample(timer: Timer, rng: Random) -> dict[int, Series]:
+def sample(timer: Timer, rng: Random, warm_up_s: float = WARM_UP_S) -> dict[int, Series]:
     """Time kernels against the first of them, or one kernel against nothing."""
-    samples = {kernel: warm_up(timer, kernel) for kernel in timer.kernels}
+    samples = {kernel: warm_up(timer, kernel, warm_up_s) for kernel in timer.kernels}
     series = list(samples.values())
     round_s = sum(one.cost_s for one in series)
     first_batch = min(max(2, ceil(_BATCH_S / round_s)), 16)

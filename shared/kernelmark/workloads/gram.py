@@ -13,6 +13,7 @@ from kernelmark.workloads.draws import Draw, ExposingDraw
 from kernelmark.workloads.heavy_edges import HEAVY_EDGES, heaviness, heavy_edges
 from kernelmark.workloads.parameters import parameter
 from kernelmark.workloads.precision import Floats, error_limit
+from kernelmark.workloads.projection import Projection
 from kernelmark.workloads.reference import LARGEST_WHOLE, Matrices, Reference
 from kernelmark.workloads.tensor import Tensor, normal, zeros
 
@@ -57,7 +58,8 @@ class Gram(matrix.MatrixCase):
         fill, scale = heavy_edges if draw == HEAVY_EDGES else normal, self._scale(draw)
         if not scale:
             return (self.tensor("x", self.input_shape, draw, zeros),)
-        return (self.tensor("x", self.input_shape, draw, lambda rng, shape: scale * fill(rng, shape)),)
+        in_place = [] if scale == 1 else [lambda matrix, *index: np.multiply(matrix, scale, out=matrix)]
+        return (self.tensor("x", self.input_shape, draw, fill, *in_place),)
 
     def oracle(self, inputs: Sequence[Tensor]) -> list[Reference]:
         (tensor,) = inputs
@@ -65,21 +67,20 @@ class Gram(matrix.MatrixCase):
         typical_entry = sqrt(self.cols * (heaviness(self.cols) if tensor.draw == HEAVY_EDGES else 1))
         shrink = min(1, typical_entry / self.cols)
 
-        def view(product: Floats, *index: int) -> Floats:
-            product = product.astype(np.float64)
-            product[np.diag_indices(self.rows)] *= shrink
-            return product
+        output = Matrices(shape=self.output_shape, axes=self.axes, seed=tensor.seed, diagonal=shrink)
 
         def expect(*index: int) -> Floats:
             x = tensor.matrix(*index).astype(np.float64)
-            return view(x @ x.T)
+            return output.with_scaled_diagonal(x @ x.T)
 
         def project(right: Floats, left: Floats, *index: int) -> tuple[Floats, Floats]:
-            x = tensor.matrix(*index).astype(np.float64)
-            excess = (1 - shrink) * np.einsum("ij,ij->i", x, x)[:, None]
-            return x @ (x.T @ right) - excess * right, x @ (x.T @ left) - excess * left
+            """The product is symmetric, so both sets of directions go through it together."""
+            x, directions = tensor.matrix(*index), np.hstack([right, left])
+            product = Projection(Projection(directions, transposed=True).of(x)).of(x)
+            diagonal = np.einsum("ij,ij->i", x, x, dtype=np.float64)
+            product -= (1 - shrink) * diagonal[:, None] * directions
+            return product[:, : right.shape[1]], product[:, right.shape[1] :]
 
-        output = Matrices(shape=self.output_shape, axes=self.axes, seed=tensor.seed, view=view)
         # A 16-bit product is rounded once, without bias. A float32 one may be declared as tf32, which truncates.
         share = 2 / 3 if self.dtype == "float32" else 1 / 3
         fields: dict[str, Any] = {

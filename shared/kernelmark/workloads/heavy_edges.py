@@ -16,7 +16,8 @@ def heavy_edges(rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
     """Each row has about its usual norm, but half of its square lies in the few columns where loops go wrong."""
     values, columns = normal(rng, shape), edges(shape[-1])
     values[:, columns] *= sqrt(shape[-1] / len(columns))
-    return values * np.float32(sqrt(0.5))
+    values *= np.float32(sqrt(0.5))
+    return values
 
 
 def heaviness(width: int) -> float:

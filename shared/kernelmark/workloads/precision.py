@@ -13,6 +13,8 @@ from kernelmark.errors import Unsupported
 DType = Literal["float32", "float16", "bfloat16"]
 Floats = NDArray[np.floating[Any]]
 
+CHUNK = 2**16  # values that are worked on together, so that each step finds them still in the cache
+
 ITEM_SIZE = {
     "float64": 8,
     "float32": 4,
@@ -58,8 +60,13 @@ def rounded(values: NDArray[Any], dtype: str) -> NDArray[Any]:
     """The nearest values of a dtype. Narrow floats are held as float32, since NumPy alone has no bfloat16."""
     if dtype != "bfloat16":
         return widened(values.astype(numpy_dtype(dtype), copy=False))
-    bits = values.astype(np.float32, copy=False).view(np.uint32)
-    return ((bits + (0x7FFF + ((bits >> 16) & 1))) & 0xFFFF0000).view(np.float32)  # ties go to even
+    bits = np.array(values, np.float32, order="C").view(np.uint32)
+    flat = bits.reshape(-1)
+    for start in range(0, flat.size, CHUNK):
+        part = flat[start : start + CHUNK]
+        part += 0x7FFF + ((part >> 16) & 1)  # ties go to even
+        part &= 0xFFFF0000
+    return bits.view(np.float32)
 
 
 def error_limit(precision: str, roundings: float, terms: int) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelmark.workloads.precision import Floats
+from kernelmark.workloads.projection import Projection
 
 PROBES = 8
 LARGEST_WHOLE = 2**22  # values in an output; a larger one is projected
@@ -34,6 +35,7 @@ class Reference:
     observe: Callable[[Floats], Floats] = lambda output: output  # takes the view
     axes: tuple[str | None, ...] = ()  # the names of the view's axes; None is an axis of random directions
     locate: Callable[[Index], Index] | None = None  # where rows are sampled, a row's index in the output
+    projection: Projection | None = None  # where the view is just this, of each matrix, a device can take it
     derived: bool = False  # whether the view is other than some of the output's own entries
     # Of a projection: the output's values and the true ones, in the row or column that one row of the view stands for.
     unproject: Callable[[Floats, Index], tuple[Floats, Floats]] | None = None
@@ -98,6 +100,7 @@ class Matrices:
     axes: tuple[str, ...]
     seed: tuple[int, ...]
     view: Callable[..., Floats] = _as_it_is  # of one matrix of the output, given with its index
+    diagonal: float = 1.0  # the factor by which the view also scales the diagonal
 
     def references(self, expect: Callable[..., Floats], **fields: Any) -> list[Reference]:
         """`expect(*index)` is the true view of one matrix. The `fields` are those of a `Reference`."""
@@ -111,20 +114,22 @@ class Matrices:
         return self.projected(project, **fields)
 
     def whole(self, expect: Callable[..., Floats], **fields: Any) -> list[Reference]:
-        if self.view is not _as_it_is:
-            fields |= {"observe": self._observing(lambda matrix: matrix), "derived": True}
+        if self.view is not _as_it_is or self.diagonal != 1:
+            fields |= {"observe": self._observing(self.with_scaled_diagonal), "derived": True}
         return [Reference(shape=self.shape, axes=self.axes, values=lambda: by_matrix(expect, self._lead), **fields)]
 
     def projected(self, project: Callable[..., tuple[Floats, Floats]], **fields: Any) -> list[Reference]:
         """`project(right, left, *index)` gives Y·right and Yᵀ·left, where Y is the true view of one matrix."""
         rows, columns = self.shape[-2:]
         right, left = probes(self.seed, columns), probes(self.seed, rows)
+        rows_on, columns_on = Projection(right, False, self.diagonal), Projection(left, True, self.diagonal)
         both = cache(lambda *index: project(right, left, *index))
         by_row = Reference(
             shape=self.shape,
             axes=(*self.axes[:-1], None),
             values=lambda: by_matrix(lambda *index: both(*index)[0], self._lead),
-            observe=self._observing(lambda matrix: matrix @ right),
+            observe=self._observing(rows_on.of),
+            projection=rows_on if self.view is _as_it_is else None,
             unproject=partial(self._line, project, -2),
             derived=True,
             **fields,
@@ -135,7 +140,8 @@ class Matrices:
             by_row,
             axes=(*self.axes[:-2], self.axes[-1], None),
             values=lambda: by_matrix(lambda *index: both(*index)[1], self._lead),
-            observe=self._observing(lambda matrix: matrix.T @ left),
+            observe=self._observing(columns_on.of),
+            projection=columns_on if self.view is _as_it_is else None,
             unproject=partial(self._line, project, -1),
             typical_norm=by_row.typical_norm * sqrt(rows / columns),
         )
@@ -149,10 +155,17 @@ class Matrices:
         rows, columns = self.shape[-2:]
         right, left = (np.eye(size, 1, -place) for size in (columns, rows))
         column, row = project(right, left, *lead)
-        scales = self.view(np.broadcast_to(1.0, (rows, columns)), *lead).take(place, axis)
+        scales = self.with_scaled_diagonal(self.view(np.broadcast_to(1.0, (rows, columns)), *lead)).take(place, axis)
         observed = output[tuple(lead)][:rows, :columns].take(place, axis).astype(np.float64)
         true = (row if axis == -2 else column)[:, 0]
         return observed, np.divide(true, scales, out=observed.copy(), where=scales != 0)
+
+    def with_scaled_diagonal(self, matrix: Floats) -> Floats:
+        if self.diagonal == 1:
+            return matrix
+        scaled = matrix.astype(np.float64)
+        scaled[np.diag_indices(len(scaled))] *= self.diagonal
+        return scaled
 
     @property
     def _lead(self) -> tuple[int, ...]:

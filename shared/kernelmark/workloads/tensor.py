@@ -12,14 +12,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelmark.workloads.draws import Draw
-from kernelmark.workloads.precision import ITEM_SIZE, rounded
+from kernelmark.workloads.precision import CHUNK, ITEM_SIZE, rounded
 
 Fill = Callable[[np.random.Generator, tuple[int, ...]], NDArray[Any]]
 Adjust = Callable[..., NDArray[Any]]  # takes a filled matrix, which it may change, and then its index
 
+_MOST_DRAWN_ONE_BY_ONE = 2**22
+
 
 def normal(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[Any]:
-    return rng.standard_normal(shape, dtype=np.float32)
+    count = prod(shape)
+    if count <= _MOST_DRAWN_ONE_BY_ONE:
+        return rng.standard_normal(shape, dtype=np.float32)
+    # To pick each value at random from a table of normal ones is several times quicker than to draw it.
+    table, values = rng.standard_normal(2**16, dtype=np.float32), np.empty(count, np.float32)
+    table -= table.mean()  # or every long sum would share this error
+    for start in range(0, count, CHUNK):
+        part = values[start : start + CHUNK]
+        picks = rng.bit_generator.random_raw(CHUNK // 4).view(np.uint16)
+        table.take(picks[: len(part)], out=part, mode="wrap")
+    return values.reshape(shape)
 
 
 def zeros(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[Any]:

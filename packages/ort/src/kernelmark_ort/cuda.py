@@ -12,7 +12,7 @@ from uuid import UUID
 import onnxruntime as ort
 
 from kernelmark.backend import HOST_TIMER, Call, Device, Job, Settings, Timing
-from kernelmark.backends.nvidia import Monitor
+from kernelmark.backends.nvidia import Monitor, require_no_card
 from kernelmark.errors import Unsupported
 from kernelmark.workloads import Case, Gram
 from kernelmark_ort.binding import Bound, trace
@@ -66,6 +66,7 @@ class Cuda(Ort):
         try:
             (count,) = self._ask("GetDeviceCount")
         except RuntimeError as error:
+            require_no_card("ONNX Runtime", "13.0")
             raise NoCuda("found no NVIDIA GPU with a driver for CUDA 13") from error
         if self.index >= count:
             raise NoCuda(f"the last GPU is cuda:{count - 1}")

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelmark.backend import HOST_TIMER, Array, Device, Settings, Switch
-from kernelmark.backends.host import COPIED_FLOATS, cpu_name, peak_bandwidth, peak_flops
+from kernelmark.backends.host import COPIED_FLOATS, checksum, cpu_name, peak_bandwidth, peak_flops
 from kernelmark.backends.reference import ReferenceBackend
 from kernelmark.workloads import Case, guards
 from kernelmark.workloads.precision import ROUNDOFF, is_float, numpy_dtype, widened
+from kernelmark.workloads.projection import Projection
 from kernelmark.workloads.tensor import Tensor
 
 
@@ -27,6 +28,7 @@ def _blas() -> Any:
 class NumPy(ReferenceBackend):
     framework = "numpy"
     strided = np
+    projects = True
 
     def __init__(self, settings: Settings) -> None:
         settings.pick_device(None)
@@ -57,11 +59,21 @@ class NumPy(ReferenceBackend):
         array[...] = tensor.values
         return array
 
-    def download(self, array: Array) -> tuple[NDArray[Any], str]:
+    def _plain(self, array: Array) -> NDArray[Any]:
         if not issubclass(type(array), np.ndarray | np.generic):  # `isinstance` would believe a proxy
             raise TypeError(f"expected a NumPy array, not {type(array).__name__}")
-        array = np.asarray(array)  # only its memory counts, and not what a subclass would compute when it is read
+        return np.asarray(array)  # only its memory counts, and not what a subclass would compute when it is read
+
+    def download(self, array: Array) -> tuple[NDArray[Any], str]:
+        array = self._plain(array)
         return widened(array), array.dtype.name
+
+    def fingerprint(self, array: Array) -> Hashable:
+        array = self._plain(array)
+        return array.dtype, array.shape, checksum(array)
+
+    def project(self, matrix: Array, projection: Projection) -> NDArray[Any]:
+        return projection.of(self._plain(matrix))
 
     def poison(self, array: Array) -> None:
         if self.is_array(array) and array.flags.writeable:

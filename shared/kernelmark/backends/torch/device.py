@@ -2,9 +2,9 @@
 
 import sys
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from kernelmark.backend import HOST_TIMER, Array, Binder, Call, Device, Settings, Switch
-from kernelmark.backends.host import COPIED_FLOATS, cpu_name, peak_bandwidth, peak_flops
+from kernelmark.backends.host import COPIED_FLOATS, checksum, cpu_name, peak_bandwidth, peak_flops
 from kernelmark.backends.reference import ReferenceBackend
 from kernelmark.backends.torch import gradients
 from kernelmark.backends.torch.float64 import computing_in_float64
@@ -20,6 +20,7 @@ from kernelmark.backends.torch.switches import switches
 from kernelmark.errors import Unsupported, UsageError
 from kernelmark.workloads import Case, guards
 from kernelmark.workloads.precision import ROUNDOFF
+from kernelmark.workloads.projection import ON_DEVICE, ON_HOST, Projection
 from kernelmark.workloads.tensor import Tensor
 
 _POISON_FOR_INTEGERS = 113  # it fits in each of their types
@@ -76,6 +77,15 @@ class Torch(ReferenceBackend):
         with torch.inference_mode():  # the only mode that may write to every tensor
             array = self.plain(array)
             array.fill_(torch.nan if array.is_floating_point() else _POISON_FOR_INTEGERS)
+
+    @property
+    def projects(self) -> bool:  # type: ignore[override]
+        return self.torch_device.type != "mps"  # which has no float64
+
+    def project(self, matrix: Array, projection: Projection) -> NDArray[Any]:
+        in_float64 = partial(torch.as_tensor, dtype=torch.float64, device=self.torch_device)
+        at_once = ON_HOST if self.torch_device.type == "cpu" else ON_DEVICE
+        return projection.of(self.plain(matrix), in_float64, at_once).numpy(force=True)
 
     def is_array(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor) and value.device == self.torch_device
@@ -141,6 +151,10 @@ class Cpu(Torch):
         self.device = Device(
             name=cpu_name(), kind="cpu", versions=versions(), threads=torch.get_num_threads(), notice=notice
         )
+
+    def fingerprint(self, array: Array) -> Hashable:
+        array = self.plain(array)
+        return array.dtype, array.shape, checksum(array.contiguous().reshape(-1).view(torch.uint8).numpy())
 
     def peaks(self) -> tuple[dict[str, float], float | None]:
         flops = dict.fromkeys(ROUNDOFF, peak_flops(self, lambda size: torch.ones(size, size, dtype=torch.float32)))

@@ -6,7 +6,7 @@ from functools import partial
 from kernelmark.results.row import Row
 from kernelmark.run.control.candidates import instead_of_borrowed
 from kernelmark.run.control.pool import agree
-from kernelmark.run.control.sequence import CHECK_ONLY, Procedure
+from kernelmark.run.control.sequence import CHECK_ONLY, USUAL, Procedure
 from kernelmark.run.control.starting import open_pool, plan_run
 from kernelmark.run.control.supervisor import Supervisor
 from kernelmark.run.plan.cases import Task
@@ -19,12 +19,12 @@ from kernelmark.run.record.speedups import against_first
 from kernelmark.run.request import Request
 
 
-def run_case(supervisor: Supervisor, task: Task, stamp: Stamp) -> list[Row]:
+def run_case(supervisor: Supervisor, task: Task, stamp: Stamp, timed_by: Procedure = USUAL) -> list[Row]:
     worker = supervisor.worker
     candidates = supervisor.candidates(task.case, borrow=task.timed)
     procedure, processes = CHECK_ONLY, 1
     if task.timed and worker.fetch_info().device.timed and worker.timer_is_sound():
-        procedure, processes = Procedure(), worker.request.processes
+        procedure, processes = timed_by, worker.request.processes
         worker.measure_peaks()
 
     by_process: list[list[Outcome]] = []

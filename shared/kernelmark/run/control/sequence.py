@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
 
-from kernelmark.measure.sampling import Series, sample
+from kernelmark.measure.sampling import WARM_UP_S, Series, sample
 from kernelmark.run.control.group import CandidateFailed, Group
 from kernelmark.run.protocol import Slot
 from kernelmark.workloads import Case
@@ -16,9 +16,9 @@ from kernelmark.workloads import Case
 Sampler = Callable[[Sequence[Group], Random], list[dict[Slot, Series]]]
 
 
-def until_settled(groups: Sequence[Group], rng: Random) -> list[dict[Slot, Series]]:
+def until_settled(groups: Sequence[Group], rng: Random, warm_up_s: float = WARM_UP_S) -> list[dict[Slot, Series]]:
     """The usual sampler."""
-    return [sample(group, rng) for group in groups]
+    return [sample(group, rng, warm_up_s) for group in groups]
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Procedure:
     checking_s: float = 1.5  # the most to spend on checking one kernel's repeated calls
 
 
+USUAL = Procedure()
 CHECK_ONLY = Procedure(sampler=None)
 
 

@@ -1,6 +1,6 @@
 """The case that the worker is on: its inputs, and the kernels that are set up for it. Every call goes through here."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from kernelmark.backend import Array, Backend, Binder, Call, State
 from kernelmark.errors import Unsupported
+from kernelmark.measure.parity import Parity
 from kernelmark.registry import Config, Kernel, Plan
 from kernelmark.run.marker import NOBODY, Marker
 from kernelmark.run.protocol import Fault, Slot
@@ -32,6 +33,7 @@ class ReadyKernel:
     state: State  # the framework's switches, as the kernel last left them
     linger_s: float = 0.0  # how long its threads go on working after a call
     returns_an_input: bool = False  # whether an output has been a view of an input
+    passed: dict[Hashable, Parity] = field(default_factory=dict)  # large outputs, by draw and fingerprint
     call: Call | None = None
     bound_to: tuple[Array, ...] = ()  # the inputs that `call` reads
     history: History = field(default_factory=History)

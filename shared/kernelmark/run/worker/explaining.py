@@ -90,7 +90,7 @@ class _Inquiry:
             return
         if wrong:
             yield from self._old_contents(always_wrong=len(wrong) == calls > 1)
-        elif active.buffers.keeps_draws:
+        elif not active.buffers.is_large:
             wrong, calls = self._repeat([active.buffers.shared(SECOND_DRAW) if draw is usual else usual, draw])
             yield f"With the inputs' values changed before each call, {len(wrong)} of {calls} were wrong."
 

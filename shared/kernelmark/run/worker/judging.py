@@ -1,6 +1,7 @@
 """One call's result: bring it to the host, judge it, and then poison its memory."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from kernelmark.backend import Array
 from kernelmark.measure.parity import Output, Parity, judge
 from kernelmark.run.protocol import Slot
 from kernelmark.run.worker.active_case import ActiveCase
+from kernelmark.run.worker.shortcuts import pass_on_device
 from kernelmark.workloads.described import DescribedCase
 from kernelmark.workloads.reference import Reference
 from kernelmark.workloads.tensor import Tensor, zeros
@@ -26,6 +28,11 @@ def judge_result(active: ActiveCase, slot: Slot, result: Any, also: Sequence[Ref
 
     if name := changed_input(active, slot):
         return Parity(problem=f"it changed its input {name}{_written_hint(active)}")
+    with suppress(TypeError):  # the full check says what is wrong with the result's type
+        if not also and (passed := pass_on_device(active, slot, _as_tuple(result))):
+            _poison(active, slot, _as_tuple(result), [], [])
+            return passed
+
     with active.marker.running(slot):
         try:
             arrays = _as_tuple(result)

@@ -45,7 +45,7 @@ class _Passed:
 def check_before_timing(active: ActiveCase, slot: Slot, budget_s: float) -> CheckedCalls:
     """Two draws take turns, since a kernel that reads stale data is right for as long as the values stay the same."""
     buffers = active.buffers
-    draws = [buffers.shared(0), buffers.shared(SECOND_DRAW)] if buffers.keeps_draws else [buffers.shared(0)]
+    draws = [buffers.shared(0)] if buffers.is_large else [buffers.shared(0), buffers.shared(SECOND_DRAW)]
     checked = _repeat(active, slot, draws, CALLS_BEFORE, budget_s, "on repeated calls")
     if buffers.draw is not draws[0]:
         active.switch(slot, draws[0])
