@@ -119,6 +119,7 @@ def test_within_a_run_a_verdict_is_withheld_only_if_waiting_may_explain_it(machi
     rows = machine.run(base=waiting(machine, 30), lucky=machine.steady(ms=2), slow=waiting(machine, 30, ms=20))
     assert [row.verdict for row in rows] == [None, "inconclusive", "slower"]
     assert "threads" in against_first([rows[0], replace(rows[2], threads=64)])[1].verdict_reason
+    assert against_first([rows[0], replace(rows[2], threads=None)])[1].verdict == "slower"
 
 
 def test_the_report_keeps_untrusted_rows_out_of_history_rankings_and_changes(machine):

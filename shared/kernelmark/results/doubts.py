@@ -59,7 +59,7 @@ def _starvation(baseline: Row, row: Row, found: str, speedup: float, paired: boo
         return None
     if not paired:
         return "other work on the machine kept a worker waiting for a CPU; measure again, or use `ab`"
-    if baseline.threads != row.threads:
+    if baseline.threads and row.threads and baseline.threads != row.threads:
         return "the machine was busy, which hurts a kernel the more, the more threads it has"
     baseline_ran, row_ran = (max(1 - _share(one.waited_ns, one), 1e-3) for one in (baseline, row))
     if _contradicts(found, speedup * baseline_ran / row_ran):
