@@ -184,6 +184,6 @@ def bench(session: nox.Session) -> None:
     """Measure Kernelmark itself: all of benchmarks/, or the one named after `--`, with its options."""
     name, *options = session.posargs or [""]
     install(session, CORE, *{"search": ["optuna", "kernel-tuner"], "faults": ["torch"], "": ["torch"]}.get(name, []))
-    everything = ["verdicts", "ab", "checking", "harness", "faults", "kernels", "overhead", "report", "export"]
+    everything = ["verdicts", "ab", "gate", "checking", "harness", "faults", "kernels", "overhead", "report", "export"]
     for benchmark in [name] if name else everything:
         session.run("python", "-m", f"benchmarks.{benchmark}", *options)

@@ -11,12 +11,13 @@ from simulated_machine import SMALL, STAMP
 
 from kernelmark.backends.numpy.device import NumPy
 from kernelmark.measure.sampling import ALLOCATIONS
-from kernelmark.run.control import ab
+from kernelmark.run.control import ab_case
 from kernelmark.run.control.in_process import InProcess
 from kernelmark.run.control.worker_life import Worker
 from kernelmark.run.marker import NOBODY
 from kernelmark.run.plan.candidate import Candidate
 from kernelmark.run.plan.cases import Task
+from kernelmark.run.plan.two_sides import TaskPair
 from kernelmark.run.request import Request
 from kernelmark.run.worker.server import Server
 from kernelmark.tune.sweep import pick_winner
@@ -55,7 +56,7 @@ def run_ab(machine, before, after, **options):
         machine.supervisor(kernels, start=lambda memory, name=name: Side(memory, name, workers), **options)
         for name in set_ups
     ]
-    return *ab._compare_case(*supervisors, Task(SMALL), STAMP, threshold=0.02), workers
+    return *ab_case.compare_case(*supervisors, TaskPair(Task(SMALL), Task(SMALL)), STAMP, threshold=0.02), workers
 
 
 def by_process(machine, *ms):
@@ -78,9 +79,9 @@ def test_ab_checks_again_after_sampling(machine):
 
 def test_ab_stops_only_at_its_looks_and_only_with_a_verdict(machine):
     _, clear, _ = run_ab(machine, machine.steady(ms=40), machine.steady(ms=20))
-    assert (clear.verdict, len(clear.process_samples)) == ("faster", ab.LOOKS[0])
+    assert (clear.verdict, len(clear.process_samples)) == ("faster", ab_case.LOOKS[0])
     _, unclear, _ = run_ab(machine, machine.steady(ms=40), by_process(machine, 30, 50))
-    assert (unclear.verdict, len(unclear.process_samples)) == ("inconclusive", ab.LOOKS[-1])
+    assert (unclear.verdict, len(unclear.process_samples)) == ("inconclusive", ab_case.LOOKS[-1])
 
 
 def test_ab_pauses_the_idle_side(machine):

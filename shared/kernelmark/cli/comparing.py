@@ -37,6 +37,12 @@ def _finish(changes: list["Change"], style: Format, stats: bool, gate: bool, fai
 @takes_request
 def ab(
     request: Request,
+    before_ref: Annotated[
+        str | None, Option(metavar="REF", help="Compare the working tree with this git revision.")
+    ] = None,
+    share: Annotated[
+        list[Path] | None, Option(metavar="PATH", help="Give the revision the working tree's file or folder.")
+    ] = None,
     before: Python = None,
     after: Python = None,
     before_env: Variables = None,
@@ -46,21 +52,21 @@ def ab(
     style: FormatOption = Format.table,
     stats: StatsOption = False,
 ) -> None:
-    """Time the same kernels in two interpreters, or under two environments, and judge the change."""
+    """Time the same kernels in two git revisions, interpreters or environments, and judge the change."""
     from kernelmark.cli.progress import terminal
     from kernelmark.measure.statistics import THRESHOLD
     from kernelmark.results.compare import compare
     from kernelmark.run.control.ab import ab
 
-    if not (before or after or before_env or after_env):
-        raise UsageError("ab needs two sides: give --before and --after, or --before-env and --after-env")
+    if before_ref is None and not (before or after or before_env or after_env):
+        raise UsageError("ab needs two sides: give --before-ref, --before and --after, or --before-env and --after-env")
     old, new = (
         Interpreter(python or sys.executable, dict(split_assignment(option, text) for text in variables or []))
         for python, option, variables in ((before, "--before-env", before_env), (after, "--after-env", after_env))
     )
     fraction = _fraction(threshold) or THRESHOLD
     with terminal() as listener:
-        rows = ab(request, old, new, fraction, listener)
+        rows = ab(request, old, new, fraction, listener, before_ref=before_ref, share=share or [])
     _finish(compare(rows, rows, fraction), style, stats, fail_on_slower, listener.failed)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernelmark.errors import UsageError
+from kernelmark.run.checkout import Checkout
 
 if TYPE_CHECKING:
     from kernelmark.run.protocol import UserFiles
@@ -91,3 +92,4 @@ class Interpreter:
     python: str = field(default_factory=lambda: sys.executable)
     environment: Mapping[str, str] = field(default_factory=dict)
     files: "UserFiles | None" = None  # in place of the request's own
+    checkout: Checkout | None = None  # under `ab --before-ref`

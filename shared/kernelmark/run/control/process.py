@@ -18,6 +18,7 @@ import psutil
 from kernelmark.backend import Ecosystem
 from kernelmark.errors import UsageError
 from kernelmark.measure.diagnosis import Diagnosis
+from kernelmark.run.checkout import CHECKOUT
 from kernelmark.run.control.connection import Connection
 from kernelmark.run.control.stopwatch import Stopwatch
 from kernelmark.run.control.worker_output import WorkerOutput
@@ -71,10 +72,11 @@ class Process(Connection):
     def _spawn(
         self, interpreter: Interpreter, ecosystem: Ecosystem, descriptors: tuple[int, ...]
     ) -> subprocess.Popen[bytes]:
+        checkout = {CHECKOUT: json.dumps(vars(interpreter.checkout))} if interpreter.checkout else {}
         try:
             return subprocess.Popen(
                 [interpreter.python, "-u", _BOOT, *map(str, descriptors), json.dumps(_packages(ecosystem))],
-                env={**os.environ, **interpreter.environment, **ecosystem.environment},
+                env={**os.environ, **interpreter.environment, **ecosystem.environment, **checkout},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

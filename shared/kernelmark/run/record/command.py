@@ -33,6 +33,10 @@ def ab_command(request: Request, case: Case, candidate: Candidate, sides: Sequen
             words += [f"--{name}", os.path.join(".", _path(side.python)) if was_a_path else side.python]
         for variable, value in side.environment.items():
             words += [f"--{name}-env", f"{variable}={value}"]
+        if side.checkout and side.checkout.commit:
+            words += [f"--{name}-ref", side.checkout.commit]
+            for path in side.checkout.shared:
+                words += ["--share", _path(path)]
     return _joined(words)
 
 

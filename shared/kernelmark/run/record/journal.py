@@ -31,9 +31,12 @@ class Side(Protocol):
 
 def _commit() -> str | None:
     """The commit of the repository in the working directory, if there is one."""
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+    git = partial(subprocess.run, capture_output=True, text=True, errors="replace", check=True)
     try:
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+        commit = git(["git", "rev-parse", "--short=12", "HEAD"]).stdout.strip()
+        # `git describe --dirty` would rewrite the index.
+        changes = git(["git", "--no-optional-locks", "status", "--porcelain", "--untracked-files=no"]).stdout
+        return f"{commit}-dirty" if changes else commit
     except (OSError, subprocess.CalledProcessError):
         return None
 

@@ -16,6 +16,7 @@ def main() -> None:
     *descriptors, packages = sys.argv[1:]
     os.environ[_PACKAGES] = packages
     import_packages()
+    enter_checkout()
     importlib.import_module("kernelmark.run.worker.main").serve(*map(int, descriptors))
 
 
@@ -27,7 +28,18 @@ def import_packages() -> None:
             spec.loader.exec_module(module)
 
 
+def enter_checkout() -> None:
+    """Under `ab --before-ref`, this comes before the framework, which may itself be the user's repository."""
+    from kernelmark.run.checkout import CHECKOUT, Checkout
+
+    if checkout := os.environ.get(CHECKOUT):
+        from kernelmark.run.worker.redirect import Redirect
+
+        Redirect(Checkout(**json.loads(checkout))).start()
+
+
 if __name__ == "__main__":
     main()
 elif __name__ == "__mp_main__":  # a kernel has spawned a process, which will import the kernel's file
     import_packages()
+    enter_checkout()

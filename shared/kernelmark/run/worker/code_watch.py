@@ -23,8 +23,8 @@ from kernelmark.run.used_code import EVERY_FILE, KERNEL_FILE, MADE, Code
 from kernelmark.run.worker.neighbours import LIBRARY_FOLDERS, PACKAGE_FOLDERS, Neighbourhood, is_installed
 
 _SYSTEM_FOLDERS = ("/dev/", "/etc/", "/proc/", "/sys/")
-_CACHE_NAMES = (".cache", ".nv", ".triton", "__pycache__", "torchinductor_")  # how their folders' names start
-_CACHE_VARIABLES = ("_CACHE_DIR", "_CACHE_HOME", "_CACHE_PATH", "TORCH_EXTENSIONS_DIR")  # how their names end
+CACHE_NAMES = (".cache", ".nv", ".triton", "__pycache__", "torchinductor_")  # how their folders' names start
+CACHE_VARIABLES = ("_CACHE_DIR", "_CACHE_HOME", "_CACHE_PATH", "TORCH_EXTENSIONS_DIR")  # how their names end
 
 
 class CodeWatch:
@@ -124,7 +124,7 @@ class CodeWatch:
     def _on_program(self, arguments: Any) -> None:
         """A compiler's own reading can't be seen, but its sources are among its arguments."""
         self._ran_a_program = True
-        words = [word for argument in map(os.fsdecode, arguments) for word in _words(argument)]
+        words = [word for argument in map(os.fsdecode, arguments) for word in words_of(argument)]
         outputs = {word for flag, word in pairwise(words) if flag == "-o"}
         for word in words:
             if word in outputs:
@@ -162,7 +162,7 @@ class CodeWatch:
         assert self.file
         path = os.path.abspath(opened)
         folders = Path(os.path.relpath(path, os.path.dirname(self.file))).parent.parts
-        if any(folder.startswith(_CACHE_NAMES) for folder in folders):
+        if any(folder.startswith(CACHE_NAMES) for folder in folders):
             return None
         if is_installed(path):
             folder = next((folder for folder in PACKAGE_FOLDERS if path.startswith(folder)), None)
@@ -170,7 +170,7 @@ class CodeWatch:
             return f"package {inside}" if inside.partition("/")[0] in self._users_packages else None
 
         caches = [
-            os.path.join(value, "") for key, value in os.environ.items() if value and key.endswith(_CACHE_VARIABLES)
+            os.path.join(value, "") for key, value in os.environ.items() if value and key.endswith(CACHE_VARIABLES)
         ]
         for folder in (*_SYSTEM_FOLDERS, *self._frameworks, *caches):
             if path.startswith(folder) and not self.file.startswith(folder):
@@ -186,7 +186,7 @@ class CodeWatch:
         return used_code.digest_of_file(path)
 
 
-def _words(argument: str) -> list[str]:
+def words_of(argument: str) -> list[str]:
     """An argument may be a whole shell command, or one path with spaces in it."""
     return [argument] if os.path.isfile(argument) else argument.split()
 
