@@ -147,6 +147,14 @@ def test_a_copy_installed_from_the_repository_is_refused(tree):
             revision.require_own_code(before_failed=False)
 
 
+def test_an_editable_install_of_another_checkout_is_refused():
+    git("clone", ".", "../other")
+    with checked_out("HEAD") as revision:
+        on_before_side(revision, "sys.path.append(TREE + '/../other/src')", caught("import pkg"))
+        with pytest.raises(UsageError, match="from another checkout"):
+            revision.require_own_code(before_failed=False)
+
+
 def test_the_copy_has_submodules_hidden_files_links_and_lfs_contents(tree):
     def pointer(text):
         digest = hashlib.sha256(text.encode()).hexdigest()
@@ -195,7 +203,9 @@ def test_no_copy_outlives_a_killed_run(tree):
         with checked_out("HEAD"):
             os.killpg(0, 9)
     """
-    assert subprocess.run([sys.executable, "-c", textwrap.dedent(script)], process_group=0).returncode == -signal.SIGKILL
+    assert (
+        subprocess.run([sys.executable, "-c", textwrap.dedent(script)], process_group=0).returncode == -signal.SIGKILL
+    )
     deadline = time.monotonic() + 30
     while copies() and time.monotonic() < deadline:
         time.sleep(0.02)
@@ -220,7 +230,7 @@ def kernel(name, workload, body="x * 2", options=""):
 
 def test_all_that_is_new_or_gone_is_named(tree, monkeypatch):
     old = HEADER + workload("double", [8, 9]) + kernel("kept", "double") + kernel("dropped", "double")
-    first = commit({"bench/a.py": old, "bench/gone.py": HEADER + workload("gone", 8)})
+    first = commit({"bench/a.py": old, "bench/gone.py": HEADER + workload("gone", 8) + kernel("mine", "gone")})
     new = HEADER + workload("double", [8, 10], "2 * x") + kernel("kept", "double", options="space={'tile': [1, 2]}")
     write({"bench/a.py": new + kernel("added", "double", "x * 3"), "bench/fresh.py": HEADER + workload("fresh", 8)})
     Path("bench/gone.py").unlink()
@@ -237,6 +247,7 @@ def test_all_that_is_new_or_gone_is_named(tree, monkeypatch):
     assert found["double", 10, "kept"] == found["fresh", 8, "reference"] == ("new", False)
     assert found["double", 8, "dropped"] == found["double", 9, "kept"] == ("missing", True)
     assert found["gone", 8, "reference"] == ("missing", True)
+    assert {"The workload fresh is new.", "The workload gone is gone."} <= set(notes)
     for words in ("fresh.py is new", "gone.py is gone", "kept has no option tile", "the inputs of double changed"):
         assert words in "\n".join(notes)
     assert {(row.stage, row.commit) for row in rows} == {("before", first[:12]), ("after", f"{first[:12]}-dirty")}

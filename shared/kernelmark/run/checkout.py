@@ -6,6 +6,7 @@ CHECKOUT = "KERNELMARK_CHECKOUT"  # an environment variable that gives a worker 
 
 # A worker reports each of these with a path.
 ABSENT = "absent"  # the code asked for a file that only the working tree has
+ELSEWHERE = "elsewhere"  # it imported a file from another checkout of the repository
 INSTALLED = "installed"  # it imported a file that was installed from the repository, and so belongs to neither side
 LEAKED = "leaked"  # it reached for the working tree's version of a file
 

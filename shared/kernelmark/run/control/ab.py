@@ -16,7 +16,7 @@ from kernelmark.run.control.starting import plan_run
 from kernelmark.run.control.supervisor import Supervisor
 from kernelmark.run.control.worker_life import Worker
 from kernelmark.run.plan.run_plan import reject_early
-from kernelmark.run.plan.two_sides import notes_on_options, notes_on_references, pair_tasks
+from kernelmark.run.plan.two_sides import notes_on_options, notes_on_references, notes_on_workloads, pair_tasks
 from kernelmark.run.plan.unchecked import unchecked_kernels
 from kernelmark.run.protocol import UserFiles, WorkerInfo
 from kernelmark.run.record.journal import recording
@@ -122,7 +122,7 @@ def _compare(
             revision.require_own_code(before_failed=False)
             for note in notes_on_references(old.worker.files.sources, new.worker.files.sources):
                 listener.note(note)
-        for note in notes_on_options(request, old_info, plan.info):
+        for note in [*notes_on_workloads(old_info, plan.info), *notes_on_options(request, old_info, plan.info)]:
             listener.note(note)
 
         command = ["ab", _identity(before), _identity(after), old_info.device.versions, threshold]

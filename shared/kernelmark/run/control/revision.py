@@ -10,7 +10,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 from kernelmark.errors import UsageError
-from kernelmark.run.checkout import INSTALLED, LEAKED, Checkout
+from kernelmark.run.checkout import ELSEWHERE, INSTALLED, LEAKED, Checkout
 from kernelmark.run.control import git
 from kernelmark.run.control.scratch import scratch_folder
 from kernelmark.run.request import Request
@@ -42,6 +42,9 @@ class Revision:
     def notes_on_files(self, request: Request) -> Iterator[str]:
         old = set(self.sources(request))
         new = {str(self.in_copy(path).resolve()): path for path in request.sources}
+        for path in request.load:
+            if not self.in_copy(path).is_relative_to(self.checkout.folder):
+                yield f"{path} lies outside the repository, so both sides load it as it is now."
         for path in sorted(new.keys() - old):
             name = os.path.relpath(new[path])
             yield f"The file {name} is new since {self.ref}. To run it on the old code too, pass --share {name}."
@@ -62,6 +65,8 @@ class Revision:
                 f"both sides would run {path}, which was installed from this repository; "
                 "install it in editable mode, or give each side its own build with --before and --after"
             )
+        if kind == ELSEWHERE:
+            return f"both sides would run {path}, from another checkout; install this one in editable mode"
         if kind == LEAKED:
             return f"the `before` side would use the working tree's {name}, which is not as it is in {self.ref}"
         if path in self.lacking:

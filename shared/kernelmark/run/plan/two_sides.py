@@ -32,22 +32,32 @@ def _asked_for(request: Request, info: WorkerInfo) -> list[KernelInfo]:
     return [kernel for kernel in info.kernels if not request.kernels or kernel.name in request.kernels]
 
 
-def _old_tasks(request: Request, old: WorkerInfo) -> list[Task]:
-    """The cases that the request makes before the change, once all that is unknown there is left out of it."""
-    known, kernels = known_workloads(request, old), {kernel.name for kernel in old.kernels}
+def _tasks_on(request: Request, side: WorkerInfo) -> list[Task]:
+    """The cases that the request makes on one side, once all that is unknown there is left out of it."""
+    known, kernels = known_workloads(request, side), {kernel.name for kernel in side.kernels}
     narrowed = replace(request, kernels=[name for name in request.kernels if name in kernels], baseline=None)
-    suites = ["quick"] if old.device.kind == "cpu" else find_ecosystem(request.backend).suites
+    suites = ["quick"] if side.device.kind == "cpu" else find_ecosystem(request.backend).suites
     workloads = [name for name in request.workloads if name in known]
     if request.workloads and not workloads:
         return []
     narrowed = replace(narrowed, workloads=workloads)
     try:
-        runnable = runnable_workloads(narrowed, old)
+        runnable = runnable_workloads(narrowed, side)
         parameters = {field.name for name in workloads or runnable for field in known[name].parameters()}
         values = {key: values for key, values in request.set.items() if key in parameters}
         return select(replace(narrowed, set=values), known, runnable, suites)
-    except UsageError:  # it makes none, so each is reported as new
+    except UsageError:  # it makes none, as when its suite or its --case is only on the other side
         return []
+
+
+def _unplanned_new_tasks(plan: RunPlan, old: WorkerInfo) -> list[Task]:
+    """A plan leaves out a workload that has only its reference, if others have kernels. A new one is checked anyway."""
+    request, info = plan.request, plan.info
+    if request.workloads or request.kernels:
+        return []
+    left_out = {workload.name for workload in info.workloads} & {kernel.workload for kernel in info.kernels}
+    left_out -= {workload.name for workload in old.workloads} | {task.case.workload for task in plan.tasks}
+    return _tasks_on(replace(request, workloads=sorted(left_out)), info) if left_out else []
 
 
 def pair_tasks(plan: RunPlan, old: WorkerInfo) -> list[TaskPair]:
@@ -56,10 +66,10 @@ def pair_tasks(plan: RunPlan, old: WorkerInfo) -> list[TaskPair]:
     old_kernels = _asked_for(request, old)
     offered_before = {kernel.workload for kernel in old_kernels}
     users_before = {kernel.workload for kernel in old_kernels if kernel.loaded} | {own.name for own in old.workloads}
-    old_tasks = {task.key: task for task in _old_tasks(request, old) if task.case.workload in offered_before}
+    old_tasks = {task.key: task for task in _tasks_on(request, old) if task.case.workload in offered_before}
 
     pairs = []
-    for task in plan.tasks:
+    for task in [*plan.tasks, *_unplanned_new_tasks(plan, old)]:
         before = old_tasks.pop(task.key, None)
         if before is None and not isinstance(task.case, DescribedCase) and task.case.workload in offered_before:
             before = task  # Kernelmark's own workloads are the same on both sides
@@ -68,6 +78,13 @@ def pair_tasks(plan: RunPlan, old: WorkerInfo) -> list[TaskPair]:
             raise UsageError(f"{task.case.workload} can't be compared: only one side has the parameter {min(unshared)}")
         pairs.append(TaskPair(before, task))
     return pairs + [TaskPair(task, None) for task in old_tasks.values() if task.case.workload in users_before]
+
+
+def notes_on_workloads(old: WorkerInfo, new: WorkerInfo) -> Iterator[str]:
+    """A workload with no kernel but its reference may have no rows to name it."""
+    before, after = ({workload.name for workload in info.workloads} for info in (old, new))
+    yield from (f"The workload {name} is new." for name in sorted(after - before))
+    yield from (f"The workload {name} is gone." for name in sorted(before - after))
 
 
 def notes_on_options(request: Request, old: WorkerInfo, new: WorkerInfo) -> Iterator[str]:

@@ -14,7 +14,7 @@ import os
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
@@ -23,7 +23,7 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import unquote, urlparse
 
-from kernelmark.run.checkout import ABSENT, INSTALLED, LEAKED, Checkout
+from kernelmark.run.checkout import ABSENT, ELSEWHERE, INSTALLED, LEAKED, Checkout
 from kernelmark.run.worker.code_watch import CACHE_NAMES, CACHE_VARIABLES, words_of
 from kernelmark.run.worker.neighbours import PACKAGE_FOLDERS, is_installed
 
@@ -44,7 +44,6 @@ class Redirect:
         # An environment or a cache may lie inside the repository, and is no part of its code.
         self._not_code = [folder for folder in folders if not _inside(checkout.tree, folder)]
         self._installed = set() if checkout.own_packages else set(_installed_from(checkout.tree))
-        self._path_in_tree = [entry for entry in sys.path if self._in_copy(entry)]
         self._allowed: set[str] = set()
         self._busy = threading.local()
 
@@ -58,13 +57,17 @@ class Redirect:
         sys.addaudithook(self._hook())
 
     def _move(self) -> None:
+        moved = self._moved_entries(sys.path)
         os.chdir(self._in_copy(os.getcwd()) or os.getcwd())
-        moved = {entry: self._in_copy(entry) or entry for entry in self._path_in_tree}
         sys.path[:] = [moved.get(entry, entry) for entry in sys.path]
         if moved:  # for a Python that a kernel starts
             os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*moved.values(), os.environ.get("PYTHONPATH")]))
         # torch keeps each extension's build under its name alone, so one side could load the other's.
         os.environ["TORCH_EXTENSIONS_DIR"] = os.path.join(os.path.dirname(self._checkout.reports), "torch_extensions")
+
+    def _moved_entries(self, import_path: Iterable[str]) -> dict[str, str]:
+        """An entry that names no file, such as setuptools' placeholder for namespace packages, stays as it is."""
+        return {entry: moved for entry in import_path if os.path.exists(entry) and (moved := self._in_copy(entry))}
 
     def _in_copy(self, path: str) -> str | None:
         """The copy's counterpart of a path in the working tree. It is None for any other path."""
@@ -110,8 +113,8 @@ class Redirect:
     def _moved(self, spec: ModuleSpec) -> ModuleSpec:
         locations = spec.submodule_search_locations
         if not (spec.has_location and spec.origin):  # it is built in, or a package with no __init__.py
-            if locations and any(map(self._in_copy, locations)):
-                spec.submodule_search_locations = [self._in_copy(folder) or folder for folder in locations]
+            if locations and (entries := self._moved_entries(locations)):
+                spec.submodule_search_locations = [entries.get(folder, folder) for folder in locations]
             return spec
         origin = self._in_copy(spec.origin)
         if origin is None:
@@ -166,7 +169,19 @@ class Redirect:
             for in_copy, in_tree in pairs:
                 if os.path.isfile(in_tree) and not os.path.exists(in_copy):
                     self._report(ABSENT, in_tree)
+        elif self._is_from_another_checkout(path):
+            self._refuse(ELSEWHERE, path)
         self._allowed.add(path)
+
+    def _is_from_another_checkout(self, path: str) -> bool:
+        """An environment that several clones share has its editable install in only one of them."""
+        checkout, file = self._checkout, Path(path)
+        if checkout.own_packages or file.name != "__init__.py" or is_installed(path):
+            return False
+        if _inside(os.path.realpath(path), checkout.tree) or _inside(path, checkout.folder):
+            return False
+        top = next((folder for folder in file.parents if (folder / ".git").exists()), None)
+        return top is not None and top != file.parent and (checkout.tree / file.relative_to(top)).is_file()
 
 
 def _holds_no_code(folder: str) -> bool:
