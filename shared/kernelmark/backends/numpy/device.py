@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from kernelmark.backend import HOST_TIMER, Array, Device, Settings, Switch
 from kernelmark.backends.host import COPIED_FLOATS, checksum, cpu_name, peak_bandwidth, peak_flops
 from kernelmark.backends.reference import ReferenceBackend
+from kernelmark.registry import PRECISIONS
 from kernelmark.workloads import Case, guards
-from kernelmark.workloads.precision import ROUNDOFF, is_float, numpy_dtype, widened
+from kernelmark.workloads.precision import is_float, numpy_dtype, widened
 from kernelmark.workloads.projection import Projection
 from kernelmark.workloads.tensor import Tensor
 
@@ -44,7 +45,7 @@ class NumPy(ReferenceBackend):
 
     def peaks(self) -> tuple[dict[str, float], float | None]:
         flops = peak_flops(self, lambda size: np.ones((size, size), np.float32))
-        return dict.fromkeys(ROUNDOFF, flops), peak_bandwidth(self, np.ones((2, COPIED_FLOATS), np.float32))
+        return dict.fromkeys(PRECISIONS, flops), peak_bandwidth(self, np.ones((2, COPIED_FLOATS), np.float32))
 
     def admit(self, case: Case) -> None:
         numpy_dtype(case.dtype)  # declines a dtype that this interpreter lacks

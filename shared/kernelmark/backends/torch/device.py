@@ -18,8 +18,8 @@ from kernelmark.backends.torch import gradients
 from kernelmark.backends.torch.float64 import computing_in_float64
 from kernelmark.backends.torch.switches import switches
 from kernelmark.errors import Unsupported, UsageError
+from kernelmark.registry import PRECISIONS
 from kernelmark.workloads import Case, guards
-from kernelmark.workloads.precision import ROUNDOFF
 from kernelmark.workloads.projection import ON_DEVICE, ON_HOST, Projection
 from kernelmark.workloads.tensor import Tensor
 
@@ -157,7 +157,7 @@ class Cpu(Torch):
         return array.dtype, array.shape, checksum(array.contiguous().reshape(-1).view(torch.uint8).numpy())
 
     def peaks(self) -> tuple[dict[str, float], float | None]:
-        flops = dict.fromkeys(ROUNDOFF, peak_flops(self, lambda size: torch.ones(size, size, dtype=torch.float32)))
+        flops = dict.fromkeys(PRECISIONS, peak_flops(self, lambda size: torch.ones(size, size, dtype=torch.float32)))
         with suppress(AttributeError, RuntimeError):  # a build without oneDNN
             if torch.ops.mkldnn._is_mkldnn_bf16_supported():  # elsewhere it is emulated, and takes seconds
                 native = peak_flops(self, lambda size: torch.ones(size, size, dtype=torch.bfloat16))
