@@ -1,6 +1,8 @@
 """Make a KernelBench problem small enough to check hundreds of times on a CPU, by changing only its sizes."""
 
 import ast
+from collections.abc import Collection
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +33,11 @@ def _work(tree: ast.Module, sizes: Sizes) -> float | None:
     return sum(counts) + counter.get_total_flops() / 1000 if all(counts) else None
 
 
-def _halved(sizes: Sizes, size: int) -> Sizes:
+def _halved(sizes: Sizes, chosen: Collection[int]) -> Sizes:
     """Sizes that are equal often have to stay so."""
 
     def half(value: int) -> int:
-        return value // 2 if value == size else value
+        return value // 2 if value in chosen else value
 
     return {name: list(map(half, value)) if isinstance(value, list) else half(value) for name, value in sizes.items()}
 
@@ -46,9 +48,11 @@ def shrunk_sizes(path: Path) -> Sizes:
     sizes: Sizes = kernelbench_files.sizes(tree)
     work = _work(tree, sizes)
     while work and work > _MOST_WORK:
-        for size in sorted({size for size in leaves(sizes) if size > _SMALLEST}, reverse=True):
-            if smaller := _work(tree, _halved(sizes, size)):
-                sizes, work = _halved(sizes, size), smaller
+        large = sorted({size for size in leaves(sizes) if size > _SMALLEST}, reverse=True)
+        # One size may have to stay a multiple of another, and then they are halved together.
+        for chosen in [*combinations(large, 1), *combinations(large, 2)]:
+            if smaller := _work(tree, _halved(sizes, chosen)):
+                sizes, work = _halved(sizes, chosen), smaller
                 break
         else:
             break

@@ -52,6 +52,11 @@ class ReferenceCase(DescribedCase):
         """The least. Each output has a limit of its own on each draw."""
         return least_limit(precision, self.study.terms)
 
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """Of the first output."""
+        return self.study.forward_outputs[0].values.shape
+
     def exposing_draws(self) -> Sequence[ExposingDraw]:
         return self.study.exposing_draws
 

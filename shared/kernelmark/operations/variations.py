@@ -60,6 +60,11 @@ def _largest(values: Floats) -> float:
     return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
 
 
+def _typical(values: Floats) -> float:
+    finite = values[np.isfinite(values)]
+    return float(np.sqrt(np.mean(np.square(finite, dtype=np.float64)))) if finite.any() else 1.0
+
+
 def shrunk(values: Floats, rng: np.random.Generator) -> Floats:
     """Much the same distribution: each value keeps its sign, and moves at most halfway to zero."""
     return values * (0.5 + 0.5 * _uniform(values, rng))
@@ -67,11 +72,9 @@ def shrunk(values: Floats, rng: np.random.Generator) -> Floats:
 
 def signed(values: Floats, rng: np.random.Generator) -> Floats:
     """A bell curve around zero, of the same typical size. On positive values alone, a lost term hides in the sum."""
-    finite = values[np.isfinite(values)]
-    typical = float(np.sqrt(np.mean(np.square(finite, dtype=np.float64)))) if finite.any() else 1.0
     uniform = _uniform(values, rng)
     logistic = np.log(uniform / (1 - uniform)) * float(np.sqrt(3) / np.pi)  # its variance is 1
-    return _keeping_structure(values, (typical * logistic).astype(values.dtype))
+    return _keeping_structure(values, (_typical(values) * logistic).astype(values.dtype))
 
 
 def with_heavy_edges(values: Floats) -> Floats:
@@ -81,7 +84,7 @@ def with_heavy_edges(values: Floats) -> Floats:
         along = np.ones(size, values.dtype)
         along[[0, -1]] = np.clip(size / 4, 1, _HEAVIEST_EDGE)
         weights = np.maximum(weights, along.reshape([-1 if other == axis else 1 for other in range(values.ndim)]))
-    return values * weights
+    return values / _typical(values) * weights  # or an input of small values would hide behind the others
 
 
 def enlarged(values: Floats) -> Floats:

@@ -50,10 +50,12 @@ class DescribedCase(Case):
         """Its class has no name to import it by, so a Dask worker makes the class again."""
         return _described_case, (self.info, self.params)
 
-    def _only_in_the_worker(self, *arguments: Any) -> NoReturn:
+    def _only_in_the_worker(self) -> NoReturn:
         raise NotImplementedError("only the worker has the reference function")
 
-    output_shape = property(_only_in_the_worker)
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        self._only_in_the_worker()
 
     def inputs(self, draw: Draw) -> tuple[Tensor, ...]:
         self._only_in_the_worker()
