@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+from kernelmark.cli.change_tables import change_sections
 from kernelmark.errors import UsageError
 from kernelmark.results.compare import compare
 from kernelmark.run.checkout import CHECKOUT
@@ -251,6 +252,8 @@ def test_all_that_is_new_or_gone_is_named(tree, monkeypatch):
     for words in ("fresh.py is new", "gone.py is gone", "kept has no option tile", "the inputs of double changed"):
         assert words in "\n".join(notes)
     assert {(row.stage, row.commit) for row in rows} == {("before", first[:12]), ("after", f"{first[:12]}-dirty")}
+    *_, ending = change_sections(compare([], rows), stats=False)
+    assert ending.notes[0].startswith("Nothing was compared")
 
 
 def test_a_before_side_that_fails_for_want_of_a_file_does_not_pass_as_fixed(tree, monkeypatch):

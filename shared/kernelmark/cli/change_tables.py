@@ -76,8 +76,12 @@ def change_sections(changes: Sequence[Change], stats: bool) -> Iterator[Table]:
         if change.threshold is not None
     ]
     found = [{"differs": name, "before": old, "after": new} for name, old, new in differences(changes)]
-    same_environment = [] if found else ["Nothing recorded differs between the two environments."]
-    yield Table(rows=found, notes=[*same_environment, *dict.fromkeys(methods)])
+    notes = []
+    if not any(change.before and change.after for change in changes):
+        notes.append("Nothing was compared, because no kernel ran the same case on both sides.")
+    elif not found:
+        notes.append("Nothing recorded differs between the two environments.")
+    yield Table(rows=found, notes=[*notes, *dict.fromkeys(methods)])
 
 
 def change_record(change: Change) -> dict[str, Any]:
