@@ -46,6 +46,10 @@ def shrunk_sizes(path: Path) -> Sizes:
     """Halve the largest size that can be halved, until the problem is small."""
     tree = ast.parse(path.read_text())
     sizes: Sizes = kernelbench_files.sizes(tree)
+    # Or halving would leave one value in each group, which any normalisation turns into a constant.
+    few_groups = sizes | {name: 2 for name, size in sizes.items() if "groups" in name and size > 2}
+    if _work(tree, few_groups):
+        sizes = few_groups
     work = _work(tree, sizes)
     while work and work > _MOST_WORK:
         large = sorted({size for size in leaves(sizes) if size > _SMALLEST}, reverse=True)
