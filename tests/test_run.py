@@ -48,7 +48,9 @@ def test_a_run_is_stored_whole_and_compared_with_the_baseline(cli, kernels):
 
 def test_conformance_checks_every_shipped_kernel_without_timing(cli):
     rows = cli("run", "--suite", "conformance", "--format", "json").rows
-    assert {(row["status"], row["median_ns"]) for row in rows} == {("checked", None)}
+    for row in rows:
+        beyond_numpy = row["params"].get("backward") or row["params"].get("lse")
+        assert (row["status"], row["median_ns"]) == ("unsupported" if beyond_numpy else "checked", None)
     assert len({(row["workload"], row["kernel"]) for row in rows}) == 8
 
 

@@ -70,6 +70,7 @@ class Settings:
         return timer, cache
 
 
+_NO_GRADIENTS = "only the torch and JAX backends have a backward pass"
 HOST_TIMER = {"host": ("warm",)}
 
 
@@ -193,6 +194,11 @@ class Backend(ABC):
     def admit(self, case: Case) -> None:  # noqa: B027
         """Raise `Unsupported` or `MemoryError` for a case that no kernel could run on this device."""
 
+    def require_gradients(self) -> None:
+        """Raise `Unsupported` unless the backend has `with_gradients`."""
+        if type(self).with_gradients is Backend.with_gradients:
+            raise Unsupported(_NO_GRADIENTS)
+
     def with_gradients(
         self, bind: Binder, inputs: Sequence[int], outputs: Sequence[int], weights: Sequence[Array] = ()
     ) -> Binder:
@@ -200,7 +206,7 @@ class Backend(ABC):
 
         Its call returns all the outputs, then the gradients of these `inputs`, and then those of the `weights`.
         """
-        raise Unsupported("only the torch and JAX backends have a backward pass")
+        raise Unsupported(_NO_GRADIENTS)
 
     def capture(self, call: Call) -> Call:
         """The form of a call that is checked and timed, such as the replay of a graph."""

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from kernelmark.errors import UsageError
+from kernelmark.errors import Unsupported, UsageError
 
 if TYPE_CHECKING:
     from kernelmark.backend import Backend, Call
@@ -23,6 +23,9 @@ MAX_CONFIGS = 1_000_000
 # The backends that run each framework's code. A kernel may name the framework in place of one of them.
 FRAMEWORKS = {"numpy": ("numpy",), "torch": ("torch-cuda", "torch-mps"), "jax": ("jax-tpu",)}
 PRECISIONS = ("float32", "tf32", "float16", "bfloat16")
+# What a case may need of a kernel beyond the forward pass, by the parameter that asks for it.
+FEATURES = {"backward": "backward pass", "lse": "log-sum-exp"}
+USUAL_FEATURES = ("backward",)  # the framework supplies it, whereas a further output takes code
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Plan:
     interpreted: bool = False  # checked, never timed
     details: dict[str, Any] = field(default_factory=dict)  # stored with the row; read after the first check
     bounded: bool = False  # whether it assumes values of about unit scale, and so is spared extreme ones
+    both_passes: bool = False  # in attention: whether it takes the cotangent and returns the gradients itself
 
     def __post_init__(self) -> None:
         if (self.call is None) == (self.bind is None):
@@ -85,6 +89,7 @@ class Kernel:
     illegal: Callable[..., str | None] | None = None
     known_fault: Callable[..., str | None] | None = None
     baseline: bool = False
+    features: Collection[str] = USUAL_FEATURES
 
     @property
     def options(self) -> list[str]:
@@ -142,6 +147,9 @@ class Kernel:
         return reason if isinstance(reason, str) else "the kernel gives no reason"
 
     def plan(self, case: Any, backend: Backend, config: Config) -> Plan:
+        for feature in case.features:
+            if feature not in self.features:
+                raise Unsupported(f'the kernel has no {FEATURES[feature]}: "{feature}" is not among its features=')
         extra = {"backend": backend} if "backend" in _parameters(self.set_up) else {}
         made = self.set_up(case, **extra, **config)
         if not isinstance(made, Plan) and not callable(made):
@@ -163,16 +171,20 @@ def kernel(
     illegal: Callable[..., str | None] | None = None,
     known_fault: Callable[..., str | None] | None = None,
     baseline: bool = False,
+    features: Collection[str] = USUAL_FEATURES,
 ) -> Callable[[SetUp], SetUp]:
     """Register `set_up(case, **config)`, which returns the function to time, or a `Plan`.
 
     The set-up also gets the open backend if it has a parameter named `backend`. The three hooks take any of
     `case` and `backend` by name: `default` gives the configuration to use when none is chosen; `illegal`, which
     may also take options, gives the reason why a configuration can't run; and `known_fault` gives the reason why
-    a conformance case is expected to come out wrong.
+    a conformance case is expected to come out wrong. A case that needs more than the kernel's `features`
+    is `unsupported`.
     """
     if not isinstance(workload, str):
         raise TypeError('name the workload, as in @kernelmark.kernel("gram")')
+    if isinstance(features, str) or not set(features) <= FEATURES.keys():
+        raise TypeError(f"features must be a list of any of {', '.join(FEATURES)}, not {features!r}")
     for option, axis in (space or {}).items():
         if not callable(axis) and (isinstance(axis, str) or not isinstance(axis, Iterable) or not len(axis)):
             raise TypeError(f"space[{option!r}] must be a list of values, not {axis!r}")
@@ -192,6 +204,7 @@ def kernel(
                 illegal=illegal,
                 known_fault=known_fault,
                 baseline=baseline,
+                features=tuple(features),
             )
         return set_up
 

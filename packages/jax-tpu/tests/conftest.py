@@ -26,8 +26,9 @@ def parity(backend):
     def check(case, plan):
         tensors = case.inputs(0)
         arrays = list(map(backend.upload, tensors))
-        result = plan.bind(*arrays)() if plan.bind else plan.call(*arrays)
-        return judge([Output(*backend.download(result))], case.oracle(tensors), case.dtype, case.limit(case.dtype))
+        result = case.binder(plan, backend)(*arrays)()
+        outputs = [Output(*backend.download(array)) for array in (result if isinstance(result, tuple) else [result])]
+        return judge(outputs, case.oracle(tensors), case.dtype, case.limit(case.dtype))
 
     return check
 

@@ -50,7 +50,9 @@ def test_conformance_passes_with_only_the_known_faults(run):
     faults = {(r["kernel"], r["status"], *r["flags"]) for r in rows if r["status"] not in ("checked", "unsupported")}
     assert faults == {(name, "wrong", "known-fault") for name in ("ort-sparse", "onnx-attention")}
     baselines = [r for r in rows if r["kernel"] in ("plain", "unfused") and r["params"]["dtype"] != "bfloat16"]
-    assert {row["status"] for row in baselines} == {"checked"}
+    for row in baselines:
+        beyond_onnx = row["params"].get("backward") or row["params"].get("lse")
+        assert row["status"] == ("unsupported" if beyond_onnx else "checked")
     assert len({row["workload"] for row in baselines}) == 4
 
 

@@ -43,7 +43,11 @@ def test_any_attention_matches_the_oracle(check, case):
 @pytest.mark.parametrize("params", Attention.suites["conformance"], ids=lambda params: Attention(**params).name)
 def test_conformance(backend, check, params):
     case = Attention(**params)
-    assert check(case, "sdpa").parity.problem is None or sdpa.known_fault(case, backend)
+    if case.lse:
+        with pytest.raises(Unsupported, match="no log-sum-exp"):
+            check(case, "sdpa")
+    else:
+        assert check(case, "sdpa").parity.problem is None or sdpa.known_fault(case, backend)
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,7 @@ class Framework:
     norm: Function  # Frobenius, of the last two axes, which are kept
     add_product: Function = _add_product  # beta · term + alpha · a b, for a framework that has it as one operation
     accumulate: Function = _accumulate  # total + Σ weight · matrix, which may overwrite the total
+    logsumexp: Function | None = None  # over the last axis, for a framework whose attention has `lse`
     float32: Any = "float32"  # as `cast` spells it
 
 
@@ -112,8 +113,12 @@ def padding_fault(case: Attention) -> str | None:
 def attention(case: Attention, framework: Framework) -> Function:
     xp, rotate, seen = framework.xp, rotary(case, framework), dense_mask(case)
     cleared = without_padding(case, framework)
+    sighted = None
+    if seen is not None and not seen.any(-1).all():
+        sees_a_key = seen.any(-1, keepdims=True)
+        sighted = framework.constant(sees_a_key)
+        seen = seen | ~sees_a_key  # such a row is zeroed afterwards, but a NaN in it would reach the gradients
     mask = None if seen is None else framework.constant(seen)
-    sighted = None if seen is None or seen.any(-1).all() else framework.constant(seen.any(-1, keepdims=True))
     # The query heads that share a key head become one longer run of queries, so that keys are never copied.
     grouped = (case.batch, case.kv_heads, case.group * case.q_len, -1)
     by_head = (case.batch, case.heads, case.q_len, -1)
@@ -124,7 +129,13 @@ def attention(case: Attention, framework: Framework) -> Function:
         if mask is not None:
             logits = xp.where(mask, logits, -np.inf)
         out = (framework.softmax(logits).reshape(grouped) @ cleared(v)).reshape(by_head)
-        return out if sighted is None else xp.where(sighted, out, 0)
+        if sighted is not None:
+            out = xp.where(sighted, out, 0)
+        if not case.lse:
+            return out
+        assert framework.logsumexp
+        lse = framework.logsumexp(framework.cast(logits, framework.float32))
+        return out, lse if sighted is None else xp.where(sighted[..., 0], lse, -np.inf)
 
     return run
 
@@ -152,7 +163,8 @@ FORMULAS: dict[str, Callable[[Any, Framework], Function]] = {
 def scratch_bytes(case: Case, item_size: int) -> int:
     """Roughly what a formula's intermediates need at once, so that it can be refused before it allocates."""
     if isinstance(case, Attention):
-        return 3 * prod(case.output_shape[:3]) * case.kv_len * item_size
+        bytes_per_logit = (5 if case.backward else 3) * item_size + (8 if case.lse else 0)
+        return prod(case.output_shape[:3]) * case.kv_len * bytes_per_logit
     if isinstance(case, DecayAttention):
         return (2 * case.batch * case.heads * item_size + 4 * case.heads + 8) * case.time**2
     return 4 * prod(case.output_shape) * item_size

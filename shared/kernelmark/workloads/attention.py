@@ -1,6 +1,7 @@
 """`attention`: q, k, v → softmax(scale · q kᵀ under the mask) v.
 
 Query i stands at position p = length − q_len + i, so decoding is `q_len`=1. A row with no visible key gives zeros.
+A call returns the output, then the log-sum-exp if `lse`, and then the gradients of q, k and v if `backward`.
 """
 
 from collections.abc import Sequence
@@ -11,9 +12,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kernelmark.backend import Array
-from kernelmark.workloads import attention_draws, attention_oracle, masks, rotary
+from kernelmark.backend import Array, Backend, Binder
+from kernelmark.errors import Unsupported
+from kernelmark.registry import Plan
+from kernelmark.workloads import attention_draws, attention_gradients, attention_oracle, masks, rotary
 from kernelmark.workloads.attention_draws import EQUAL_VALUES, EQUAL_WEIGHTS, TOWERING_LOGITS, Towers
+from kernelmark.workloads.attention_gradients import FEW_COTANGENTS, ORTHOGONAL
 from kernelmark.workloads.attention_suites import SUITES
 from kernelmark.workloads.case import Case, empty_like
 from kernelmark.workloads.draws import Draw, ExposingDraw
@@ -27,6 +31,7 @@ _NEGATIVE_LOGIT = 20.0
 _HUGE_LOGIT = 2.0**17  # beyond float16, and beyond the finite numbers that stand in for -inf there
 _MANY_KEYS = 256  # with fewer, equal values show nothing that random ones don't
 _LOOSEST_LIMIT = 0.06  # past this an answer is wrong, whatever rounding caused it
+_LOOSEST_GRADIENT_LIMIT = 0.125  # under huge logits; past this a check would prove little
 
 
 def _ending_in(last: float, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
@@ -72,6 +77,8 @@ class Attention(Case):
     layout: Literal["contiguous", "transposed", "packed"] = parameter(
         "contiguous", "(B, H, L, D), views of (B, L, H, D), or views of one QKV tensor"
     )
+    lse: bool = parameter(False, "also returns each row's log-sum-exp, in float32", added=True)
+    backward: bool = parameter(False, "also checks the gradients of q, k and v, and times both passes", added=True)
 
     def impossible(self) -> str | None:
         shortest = min(self.kv_lens or [self.kv_len])
@@ -114,10 +121,23 @@ class Attention(Case):
     def extreme(self) -> bool:
         return self.logits == "huge"
 
+    @property
+    def features(self) -> Sequence[str]:
+        return [*super().features, "lse"] if self.lse else super().features
+
+    def binder(self, plan: Plan, backend: Backend) -> Binder:
+        if not self.backward or plan.both_passes:
+            return plan.with_inputs
+        if plan.arrange:
+            raise Unsupported("the cotangent has the workload's layout, and this kernel's output has its own")
+        return backend.with_gradients(plan.with_inputs, inputs=(0, 1, 2), outputs=(0,))
+
     def exposing_draws(self) -> Sequence[ExposingDraw]:
-        if self.extreme:
-            return [EQUAL_WEIGHTS]
         draws = [EQUAL_WEIGHTS]
+        if self.backward and not attention_oracle.takes_every_row(self):
+            draws += [FEW_COTANGENTS, ORTHOGONAL]
+        if self.extreme:
+            return draws
         if Towers.fit(self, Towers.usual_height(self)):
             draws.append(TOWERING_LOGITS)
         if self.kv_len >= _MANY_KEYS:
@@ -135,6 +155,16 @@ class Attention(Case):
         matrix[self.lengths[b] :] = np.nan
         return matrix
 
+    def _cotangent(self, draw: Draw) -> Tensor:
+        """An exposing draw's is zero in the rows that the oracle leaves out. The one that is timed is dense."""
+        adjustments: list[Adjust] = []
+        if towers := self._towers(draw):
+            adjustments.append(towers.known_rows)
+        if isinstance(draw, ExposingDraw) and draw != ORTHOGONAL and not attention_oracle.takes_every_row(self):
+            rows, queries = attention_oracle.sampled_rows(self, self.seed_of(draw)), np.arange(self.q_len)
+            adjustments.append(lambda matrix, b, head: matrix * np.isin(queries, rows[b, head])[:, None])
+        return self.tensor("cotangent", self.output_shape, draw, normal, *adjustments)
+
     def inputs(self, draw: Draw) -> tuple[Tensor, ...]:
         fills: dict[str, Fill] = {"q": normal, "k": normal, "v": normal}
         adjustments: dict[str, list[Adjust]] = {"q": [], "k": [], "v": []}
@@ -142,6 +172,10 @@ class Attention(Case):
             fills |= {"q": zeros, "v": attention_draws.telescoping}
         elif draw == EQUAL_VALUES:
             fills["v"] = attention_draws.equal_values
+        elif draw == ORTHOGONAL:
+            fills["v"] = attention_gradients.signed_copies
+            for parity, name in enumerate("qk"):
+                adjustments[name].append(partial(attention_gradients.keep_alternate_pairs, self, parity))
         elif towers := self._towers(draw):
             fills |= {"q": zeros, "k": zeros}
             adjustments |= {"q": [towers.queries], "k": [towers.keys]}
@@ -164,6 +198,7 @@ class Attention(Case):
                 for wave in (np.cos, np.sin)
                 if self.rotary != "none"
             ),
+            *([self._cotangent(draw)] if self.backward else []),
         )
 
     def lay_out(self, arrays: Sequence[Array], xp: Any) -> tuple[Array, ...]:
@@ -181,6 +216,25 @@ class Attention(Case):
         return (*views, *arrays[3:])
 
     def oracle(self, inputs: Sequence[Tensor]) -> list[Reference]:
+        if not self.backward:
+            return [*self._forward_references(inputs), *self._cache_references(inputs)]
+        gradients = attention_gradients.references(self, inputs, partial(self._gradient_limit, inputs[0].draw))
+        return [*self._forward_references(inputs[:-1]), *gradients]
+
+    def _gradient_limit(self, draw: Draw, forward_limit: float) -> float:
+        """The backward pass rounds as often again as the forward pass, and sums over a key's queries."""
+        limits = [min(2 * forward_limit, _LOOSEST_LIMIT), error_limit("float32", 1, terms=self.group * self.q_len)]
+        if towers := self._towers(draw):
+            # The backward pass computes each logit again. Its terms have one sign, so their roundings add up.
+            recomputed = Towers.least_limit(towers.height) * max(1, self.head_dim / 16)
+            if self.extreme and recomputed > _LOOSEST_GRADIENT_LIMIT:
+                raise Unsupported(f"float32 can't recompute huge logits over head_dim={self.head_dim} well enough")
+            limits.append(recomputed)
+        if draw == EQUAL_VALUES:
+            limits.append(attention_draws.equal_values_limit(self))
+        return max(limits)
+
+    def _forward_references(self, inputs: Sequence[Tensor]) -> list[Reference]:
         draw = inputs[0].draw
         towers = self._towers(draw)
         if draw == EQUAL_WEIGHTS:
@@ -191,9 +245,13 @@ class Attention(Case):
             output = towers.references(inputs[2])
         else:
             output = [attention_oracle.sampled_reference(self, inputs)]
+        return [*output, attention_oracle.lse_reference(self, inputs)] if self.lse else output
+
+    def _cache_references(self, inputs: Sequence[Tensor]) -> list[Reference]:
+        towers = self._towers(inputs[0].draw)
         # Rotary mixes a towering key's one large coordinate, and that coordinate's rounding, into a small one.
         cache_limit = _LOOSEST_LIMIT if towers and self.rotary != "none" else None
-        return [*output, *attention_oracle.cache_references(self, inputs, cache_limit)]
+        return attention_oracle.cache_references(self, inputs, cache_limit)
 
     def limit(self, precision: str) -> float:
         # A weight's relative error is its logit's absolute error, which grows with the logit.
@@ -201,10 +259,18 @@ class Attention(Case):
         return min(error_limit(precision, roundings=3 * max(1, size), terms=self.kv_len), _LOOSEST_LIMIT)
 
     def flops(self) -> int:
-        """Visible pairs only."""
-        return 2 * masks.visible_pairs(self) * (self.head_dim + self.value_dim)
+        """Visible pairs only. The backward pass has two products for each forward one; recomputing isn't counted."""
+        passes = 3 if self.backward else 1
+        return passes * 2 * masks.visible_pairs(self) * (self.head_dim + self.value_dim)
 
     def bytes(self) -> int:
         """Each key that is needed counts once for all the heads that share it."""
-        rows = prod(self.output_shape[:3]) + masks.needed_keys(self)
-        return rows * (self.head_dim + self.value_dim) * self.item_size
+        queries = prod(self.output_shape[:3])
+        rows = queries + masks.needed_keys(self)
+        if self.backward:  # the cotangent is read, and all of each gradient is written
+            rows += queries + self.batch * self.kv_heads * self.kv_len
+        return rows * (self.head_dim + self.value_dim) * self.item_size + (4 * queries if self.lse else 0)
+
+    def footprint(self) -> int:
+        """The gradients are as large as the inputs."""
+        return super().footprint() * (2 if self.backward else 1)

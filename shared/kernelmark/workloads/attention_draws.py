@@ -31,6 +31,7 @@ TOWERING_LOGITS = ExposingDraw("large logits", extreme=True)
 EQUAL_VALUES = ExposingDraw("large, equal values", extreme=True)
 
 AXES = ("sequence", "head", "query", "column")
+KEY_AXES = ("sequence", "head", "key", "column")
 _STEP = 16  # of the telescoping values, so that their mean over many keys is still a normal float16
 _ONE_KEY_LIMIT = 0.125  # a row with a key too many or too few is off by about 100%
 
@@ -48,7 +49,12 @@ def _spans(case: Attention, length: int) -> tuple[Integers, Integers]:
     return dense_span(case, np.arange(length - case.q_len, length), length)
 
 
-def _sum_of_visible(case: Attention, head: int, terms: Floats) -> Floats:
+def _in_stripe(case: Attention, head: int, length: int) -> NDArray[np.bool_]:
+    block = np.arange(length)[:, None] // case.block_size
+    return (block + stripe_offset(case, head)) % case.vert_stride == 0
+
+
+def sum_of_visible(case: Attention, head: int, terms: Floats) -> Floats:
     """For each query, the sum of the terms of the keys that it sees."""
 
     def prefix_sums(x: Floats) -> Floats:
@@ -60,9 +66,24 @@ def _sum_of_visible(case: Attention, head: int, terms: Floats) -> Floats:
     sums = prefix_sums(terms)
     total = sums[stop] - sums[start]
     if case.mask == "block-sparse":
-        block = np.arange(len(terms))[:, None] // case.block_size
-        total += prefix_sums(terms * ((block + stripe_offset(case, head)) % case.vert_stride == 0))[start]
+        total += prefix_sums(terms * _in_stripe(case, head, len(terms)))[start]
     return total
+
+
+def sum_of_viewers(case: Attention, head: int, length: int, terms: Floats) -> Floats:
+    """For each key, the sum of the terms of the queries that see it."""
+
+    def of_those_beyond(edges: Integers) -> Floats:
+        """For each key, the sum over the queries whose edge lies after it. Edges never decrease."""
+        suffix_sums = np.zeros((len(terms) + 1, terms.shape[1]))
+        suffix_sums[:-1] = np.cumsum(terms[::-1], axis=0)[::-1]
+        return suffix_sums[np.searchsorted(edges, np.arange(length), side="right")]
+
+    start, stop = _spans(case, length)
+    too_late = of_those_beyond(start)
+    if case.mask == "block-sparse":
+        too_late *= ~_in_stripe(case, head, length)
+    return of_those_beyond(stop) - too_late
 
 
 def equal_weights_references(case: Attention, inputs: Sequence[Tensor]) -> list[Reference]:
@@ -70,10 +91,10 @@ def equal_weights_references(case: Attention, inputs: Sequence[Tensor]) -> list[
     v = inputs[2]
 
     def expect(b: int, head: int) -> Floats:
-        return _sum_of_visible(case, head, v.matrix(b, head // case.group)[: case.lengths[b]])
+        return sum_of_visible(case, head, v.matrix(b, head // case.group)[: case.lengths[b]])
 
     def as_sums(means: Floats, b: int, head: int) -> Floats:
-        counts = _sum_of_visible(case, head, np.ones((case.lengths[b], 1)))
+        counts = sum_of_visible(case, head, np.ones((case.lengths[b], 1)))
         return means * np.where(counts > 0, counts, case.kv_len)
 
     # Each run of visible keys adds to a sum, and so makes one key a smaller part of it.
@@ -93,6 +114,11 @@ def equal_values(rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
     return np.tile(rng.uniform(128, 256, width) * rng.choice([-1, 1], width), (keys, 1)).astype(np.float32)
 
 
+def equal_values_limit(case: Attention) -> float:
+    """A float32 sum of terms of one sign may round them all the same way."""
+    return min(case.kv_len * ROUNDOFF["float32"], 0.01)
+
+
 def equal_values_references(case: Attention, inputs: Sequence[Tensor]) -> list[Reference]:
     """Whatever the weights are, they add up to 1. So each row that sees a key is that vector."""
     v = inputs[2]
@@ -101,8 +127,7 @@ def equal_values_references(case: Attention, inputs: Sequence[Tensor]) -> list[R
         start, stop = _spans(case, case.lengths[b])
         return (stop > start)[:, None] * v.matrix(b, head // case.group)[0]
 
-    # A float32 sum of terms of one sign may round them all the same way.
-    least = min(case.kv_len * ROUNDOFF["float32"], 0.01)
+    least = equal_values_limit(case)
     output = Matrices(shape=case.output_shape, axes=AXES, seed=v.seed)
     return output.references(expect, limit=lambda limit: max(limit, least))
 
@@ -213,6 +238,13 @@ class Towers:
         angle = angles(np.arange(length - self.case.q_len, length), self.case.head_dim // 2)
         return rotated(newest, np.cos(angle), -np.sin(angle), self.case.rotary)
 
+    def known_rows(self, rows: Floats, b: int, head: int) -> Floats:
+        """A query that sees keys, but none with a code, has no simple answer. Its row becomes zero."""
+        if self._spacing == 1:
+            return rows
+        start, stop = _spans(self.case, self.case.lengths[b])
+        return rows * (self.targets(b, head).found | (stop <= start))[:, None]
+
     def references(self, v: Tensor) -> list[Reference]:
         case = self.case
 
@@ -221,13 +253,6 @@ class Towers:
             values = v.matrix(b, head // case.group)[np.where(targets.found, targets.key, 0)]
             return values * targets.found[:, None]
 
-        def known_rows(rows: Floats, b: int, head: int) -> Floats:
-            """A query that sees keys, but none with a code, has no simple answer."""
-            if self._spacing == 1:
-                return rows
-            start, stop = _spans(case, case.lengths[b])
-            return rows * (self.targets(b, head).found | (stop <= start))[:, None]
-
-        output = Matrices(shape=case.output_shape, axes=AXES, seed=self.seed, view=known_rows)
+        output = Matrices(shape=case.output_shape, axes=AXES, seed=self.seed, view=self.known_rows)
         least = self.least_limit(self.height)
         return output.references(expect, limit=lambda limit: max(limit, least), typical_norm=sqrt(case.value_dim))

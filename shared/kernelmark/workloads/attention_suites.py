@@ -55,6 +55,11 @@ CONFORMANCE = [
     _shape(1, 2, 1, 4100, 16, kv_heads=1, mask="causal", dtype="float16"),
     _shape(1, 1, 9, 33, 256, mask="causal"),
     _shape(1, 2, 1, 33, 576, kv_heads=1, value_dim=512),
+    # The backward pass and the log-sum-exp: grouped heads, ragged tiles, and rows with no visible key.
+    _shape(1, 4, 70, 70, 32, kv_heads=2, mask="causal", rotary="half", dtype="bfloat16", backward=True),
+    _shape(2, 2, 24, 40, 16, kv_heads=1, kv_lens=(40, 9), mask="window", window=20, backward=True),
+    _shape(2, 2, 24, 40, 16, kv_lens=(40, 9), mask="causal", lse=True),
+    _shape(1, 2, 9, 70, 32, dtype="float16", lse=True, backward=True),
 ]
 
 _PARITY = _SPARSE | {"kv_heads": 4, "local_blocks": 2}

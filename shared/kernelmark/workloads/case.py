@@ -115,6 +115,11 @@ class Case(ABC):
         """Whether even its ordinary draws are beyond a kernel that assumes bounded values."""
         return False
 
+    @property
+    def features(self) -> Sequence[str]:
+        """What it needs of a kernel beyond the forward pass, as keys of the registry's `FEATURES`."""
+        return ["backward"] if self.uses("backward") and vars(self)["backward"] else []
+
     def footprint(self) -> int:
         """Host bytes to check a kernel: each array, its copies, and one of its matrices in float64."""
         shapes = [*(tensor.shape for tensor in self.inputs(0)), self.output_shape]

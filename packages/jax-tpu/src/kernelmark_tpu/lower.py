@@ -3,17 +3,24 @@
 Lowering enforces the tiling rules, and that every operation exists on the chip. It doesn't show what fits in VMEM.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import jax
 from jax.sharding import AbstractDevice, AbstractMesh
 
+from kernelmark.backend import Array
 from kernelmark.workloads import Attention
 from kernelmark_tpu import sharded
 from kernelmark_tpu.mesh import AUTO, AXES
 from kernelmark_tpu.partition import Tiling
 
 CHIP, MESH, BLOCKS = "TPU v6 lite", (4, 2, 1), (3024, 2048, 1024)
+
+
+def _both_passes(run: Callable[..., Array], *inputs: Array) -> Array:
+    out, backward = jax.vjp(run, *inputs[:-1])
+    return out, backward(inputs[-1])
 
 
 def lower(case: Attention, blocks: Sequence[int], shape: Sequence[int] = MESH, precision: str = "default") -> str:
@@ -26,7 +33,8 @@ def lower(case: Attention, blocks: Sequence[int], shape: Sequence[int] = MESH, p
         for tensor, sharding in zip(case.inputs(0), sharded.input_shardings(tiling), strict=True)
     ]
     with jax.sharding.use_abstract_mesh(mesh):
-        traced = sharded.attention(tiling, block_kv_compute, precision=precision).trace(*inputs)
+        run = sharded.attention(tiling, block_kv_compute, precision=precision)
+        traced = (jax.jit(partial(_both_passes, run)) if case.backward else run).trace(*inputs)
         return traced.lower(lowering_platforms=("tpu",)).as_text()
 
 

@@ -48,6 +48,22 @@ def tiles(tiling: Tiling) -> Tiles:
     return Tiles(np.clip(block, 0, np.maximum(last, 0)).astype(smallest), (block <= last).astype(np.int8))
 
 
+def tiles_by_keys(tiling: Tiling) -> Tiles:
+    """The same tiles for the gradients of k and v, whose kernel steps through a shard's blocks of queries.
+
+    It is indexed by block of queries and block of keys, and names a block of queries.
+    """
+    forward = tiles(tiling)
+    needed = np.zeros((len(forward.block), tiling.padded_keys // tiling.block_kv), np.int8)
+    rows, steps = np.nonzero(forward.needed)
+    needed[rows, forward.block[rows, steps]] = 1
+    by_shard = needed.reshape(tiling.query_shards, -1, needed.shape[1])
+    count = by_shard.shape[1]
+    first, last = by_shard.argmax(axis=1), count - 1 - by_shard[:, ::-1].argmax(axis=1)
+    block = np.clip(np.arange(count)[:, None], first[:, None], last[:, None])  # a spare step fetches nothing
+    return Tiles(block.reshape(needed.shape).astype(np.min_scalar_type(-count - 1)), needed)
+
+
 def _layout_bits(case: Attention) -> int:
     return (min(case.layouts, case.heads) - 1).bit_length() if case.mask == "block-sparse" else 0
 

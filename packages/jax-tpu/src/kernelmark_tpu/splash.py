@@ -10,7 +10,8 @@ from jax.sharding import AbstractMesh
 
 from kernelmark.algorithms.plain import padding_fault
 from kernelmark.backend import Array, Call
-from kernelmark.registry import Config, Plan, kernel
+from kernelmark.errors import Unsupported
+from kernelmark.registry import FEATURES, Config, Plan, kernel
 from kernelmark.workloads import Attention
 from kernelmark_tpu import sharded
 from kernelmark_tpu.device import Jax
@@ -21,12 +22,17 @@ from kernelmark_tpu.precision import arithmetic, illegal_precision
 SUBLANES, LANES = 8, 128  # a TPU's vector register, which blocks have to fill
 
 
+def _query_multiple(case: Attention) -> int:
+    """The backward pass lays queries along the lanes."""
+    return LANES if case.backward else SUBLANES
+
+
 def query_blocks(case: Attention) -> Sequence[int]:
     """Divisors of the length, which need no padding. Where few of those are legal, multiples of 128."""
     divisors = [size for size in range(600, 4201) if case.q_len % size == 0]
-    if sum(size % SUBLANES == 0 for size in divisors) >= 8:
+    if sum(size % _query_multiple(case) == 0 for size in divisors) >= 8:
         return divisors
-    return sorted({min(size, round_up(case.q_len, SUBLANES)) for size in range(LANES, 4097, LANES)})
+    return sorted({min(size, round_up(case.q_len, _query_multiple(case))) for size in range(LANES, 4097, LANES)})
 
 
 def key_blocks(case: Attention) -> Sequence[int]:
@@ -41,12 +47,12 @@ def compute_blocks(block_kv: Any) -> Sequence[int]:
 
 def default(case: Attention, backend: Jax) -> Config:
     """The published sizes on the chip and dtype that they were tuned for. Elsewhere small ones, to fit in VMEM."""
-    published = case.dtype == "bfloat16" and "TPU v6" in backend.device.name
+    published = case.dtype == "bfloat16" and "TPU v6" in backend.device.name and not case.backward
     widths = -(-max(case.head_dim, case.value_dim) // LANES)
     most_q, most_kv = (3024, 2048) if published else (1024, 512)
     rows = Tiling(case, AbstractMesh(default_shape(len(backend.devices)), AXES), 1, 1).rows
     return {
-        "block_q": _evenly(rows, most_q // widths, SUBLANES),
+        "block_q": _evenly(rows, most_q // widths, _query_multiple(case)),
         "block_kv": min(round_up(case.kv_len, LANES), round_up(most_kv // widths or 1, LANES)),
     }
 
@@ -95,6 +101,8 @@ def illegal(
 ) -> str | None:
     if backend.on_tpu and case.dtype == "float16":
         return "Pallas has no float16 on a TPU; use bfloat16"
+    if case.backward and _whole(block_q) and block_q % LANES:
+        return f"the backward pass needs a block_q that is a multiple of {LANES}"
     return (
         illegal_blocks(block_q, block_kv, block_kv_compute)
         or (None if mesh is None else _illegal_mesh(backend, mesh))
@@ -109,6 +117,7 @@ def illegal(
     default=default,
     illegal=illegal,
     known_fault=padding_fault,
+    features=FEATURES,
 )
 def splash(
     case: Attention,
@@ -119,15 +128,27 @@ def splash(
     mesh: Sequence[int] | None = None,
     precision: str = "default",
 ) -> Plan:
+    if case.lse and case.backward:
+        raise Unsupported("Splash has no backward pass when it returns its log-sum-exp")
     tiling = Tiling(case, make_mesh(backend.devices, mesh), block_q, block_kv)
-    backend.require(tiling.bytes)
+    backend.require(tiling.bytes * (2 if case.backward else 1))
     run = sharded.attention(tiling, block_kv_compute, precision=precision, interpret=not backend.on_tpu)
 
+    binder = case.binder(Plan(run), backend)
+
+    def at_precision(call: Call) -> Any:
+        """Splash's backward kernels are traced after its forward function has returned."""
+        with jax.default_matmul_precision(precision):
+            return call()
+
     def bind(*inputs: Array) -> Call:
-        return partial(run, *jax.block_until_ready(jax.device_put(list(inputs), sharded.input_shardings(tiling))))
+        """The inputs move to the mesh out here, where that isn't differentiated, and so isn't timed."""
+        call = binder(*jax.block_until_ready(jax.device_put(list(inputs), sharded.input_shardings(tiling))))
+        return partial(at_precision, call) if case.backward else call
 
     return Plan(
         bind=bind,
+        both_passes=True,
         precision=arithmetic(backend, precision),
         interpreted=not backend.on_tpu,
         details={

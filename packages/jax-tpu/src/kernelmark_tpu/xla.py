@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from kernelmark.algorithms import plain
 from kernelmark.backend import Array
-from kernelmark.registry import Plan, kernel
+from kernelmark.registry import FEATURES, Plan, kernel
 from kernelmark.workloads import Case
 from kernelmark_tpu.device import Jax
 from kernelmark_tpu.mesh import fitted
@@ -30,7 +30,13 @@ def _add_product(term: Array, a: Array, b: Array, *, beta: float, alpha: float =
 
 
 FRAMEWORK = plain.Framework(
-    xp=jnp, constant=jnp.asarray, cast=jnp.astype, softmax=jax.nn.softmax, norm=_norm, add_product=_add_product
+    xp=jnp,
+    constant=jnp.asarray,
+    cast=jnp.astype,
+    softmax=jax.nn.softmax,
+    logsumexp=partial(jax.nn.logsumexp, axis=-1),
+    norm=_norm,
+    add_product=_add_product,
 )
 
 
@@ -56,4 +62,4 @@ def xla(case: Case, backend: Jax, precision: str = "default") -> Plan:
 
 
 for workload in plain.FORMULAS:
-    kernel(workload, backend="jax-tpu", baseline=True, illegal=illegal_precision)(xla)
+    kernel(workload, backend="jax-tpu", baseline=True, features=FEATURES, illegal=illegal_precision)(xla)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch.nn.attention.flex_attention import BlockMask, flex_attention
+from torch.nn.attention.flex_attention import AuxRequest, BlockMask, flex_attention
 
 from kernelmark.algorithms import plain
 from kernelmark.backend import Array
@@ -33,14 +33,14 @@ def folded_heads(case: Attention) -> int:
 
 def key_block(case: Attention) -> int:
     """Blocks wider than the mask's own would be part empty. Flex's tiles suit 64 keys in these cases."""
-    suited = case.item_size == 2 and max(case.head_dim, case.value_dim) <= 128
+    suited = case.item_size == 2 and max(case.head_dim, case.value_dim) <= 128 and not case.backward
     return 64 if suited and case.mask == "block-sparse" and case.block_size % 128 else 128
 
 
 def kernel_options(case: Attention, capability: tuple[int, int] | None, tma: bool = True) -> dict[str, Any]:
     """Where torch's defaults would hold Flex back on a card of this compute capability. The CPU has none."""
     options: dict[str, Any] = {"BLOCK_N": 64} if key_block(case) == 64 else {}  # a tile must divide its block
-    if case.q_len < QUERY_BLOCK:  # the decoding kernel has tiles of its own
+    if case.q_len < QUERY_BLOCK or case.backward:  # the decoding and backward kernels have tiles of their own
         return options
     if capability == (9, 0) and tma:
         options["USE_TMA"] = True  # torch drops it for tensors that TMA can't address
@@ -94,15 +94,26 @@ def plan(case: Attention, backend: Torch, tma: bool = True) -> Plan:
 
     def attend(q: Array, k: Array, v: Array) -> Array:
         return flex_attention(
-            q, k, v, block_mask=mask, scale=case.scale, enable_gqa=case.group > fold, kernel_options=options or None
+            q,
+            k,
+            v,
+            return_aux=AuxRequest(lse=True) if case.lse else None,
+            block_mask=mask,
+            scale=case.scale,
+            enable_gqa=case.group > fold,
+            kernel_options=options or None,
         )
 
     compiled = compile_static(attend, backend, dtype=case.dtype)
 
     def run(q: Array, k: Array, v: Array, *tables: Array) -> Array:
         q, k = rotate(q, k, *tables)
-        with torch.no_grad():  # or it would also store each row's log-sum-exp
-            return compiled(q.reshape(folded), k, v).reshape(case.output_shape)
+        with torch.set_grad_enabled(case.backward):  # or it would always store each row's log-sum-exp
+            result = compiled(q.reshape(folded), k, v)
+        if not case.lse:
+            return result.reshape(case.output_shape)
+        out, extras = result
+        return out.reshape(case.output_shape), extras.lse.reshape(case.output_shape[:3])
 
     details = {"mask_block": [QUERY_BLOCK, key_block(case)], "folded_heads": fold, "kernel_options": options}
     return Plan(run, details=details)

@@ -10,7 +10,7 @@ from kernelmark.backends.torch import sdpa
 from kernelmark.backends.torch.device import Torch
 from kernelmark.backends.torch.kernels import register
 from kernelmark.errors import Unsupported
-from kernelmark.registry import Plan, kernel
+from kernelmark.registry import FEATURES, Plan, kernel
 from kernelmark.workloads import Attention
 
 PINNED = {
@@ -27,6 +27,8 @@ def pinned_sdpa(operator: Any, case: Attention, backend: Torch) -> Plan:
 
 
 def flex(case: Attention, backend: Torch, tma: bool = True) -> Plan:
+    if backend.device.kind == "cpu" and case.features:
+        raise Unsupported("FlexAttention's CPU kernel has no backward pass and no log-sum-exp")
     if backend.device.kind == "cpu" and backend.device.notice:
         raise Unsupported("needs an NVIDIA GPU, or --device cpu for its CPU kernel, which is slow to compile")
     from kernelmark_cuda.flex import plan  # slow to import
@@ -37,4 +39,4 @@ def flex(case: Attention, backend: Torch, tma: bool = True) -> Plan:
 register("torch-cuda")
 for name, operator in PINNED.items():
     kernel("attention", backend="torch-cuda", name=name, known_fault=sdpa.known_fault)(partial(pinned_sdpa, operator))
-kernel("attention", backend="torch-cuda", known_fault=padding_fault)(flex)
+kernel("attention", backend="torch-cuda", known_fault=padding_fault, features=FEATURES)(flex)

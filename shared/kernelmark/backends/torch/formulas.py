@@ -22,6 +22,7 @@ def framework(device: Any) -> plain.Framework:
         constant=partial(torch.tensor, device=device),
         cast=lambda array, dtype: array.to(dtype),
         softmax=lambda logits: logits.softmax(-1),
+        logsumexp=lambda logits: logits.logsumexp(-1),
         norm=lambda x: torch.linalg.vector_norm(x, dim=(-2, -1), keepdim=True),
         add_product=_add_product,
         float32=torch.float32,

@@ -3,13 +3,13 @@
 from kernelmark.algorithms import plain
 from kernelmark.backends.torch import formulas, gpt2, tuned
 from kernelmark.backends.torch.sdpa import known_fault, sdpa
-from kernelmark.registry import kernel
+from kernelmark.registry import FEATURES, kernel
 
 
 def register(backend: str) -> None:
     for workload in plain.FORMULAS:
-        kernel(workload, backend=backend, baseline=True)(formulas.eager)
-        kernel(workload, backend=backend)(formulas.compiled)
+        kernel(workload, backend=backend, baseline=True, features=FEATURES)(formulas.eager)
+        kernel(workload, backend=backend, features=FEATURES)(formulas.compiled)
     tuned.register(backend)
     kernel("attention", backend=backend, known_fault=known_fault)(sdpa)
     for set_up in (gpt2.eager, gpt2.compiled, gpt2.sdpa):

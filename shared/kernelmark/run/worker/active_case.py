@@ -55,6 +55,8 @@ class ActiveCase:
     ) -> None:
         """`loaded_states` holds, by kernel, the global state that loading its file left."""
         backend.admit(case)
+        if "backward" in case.features:
+            backend.require_gradients()
         case.limit(case.dtype)  # declines a case on which no check could prove anything
         self.backend, self.marker, self.case = backend, marker, case
         self.buffers = Buffers(backend, case)

@@ -170,9 +170,12 @@ def _arranged(active: ActiveCase, slot: Slot, outputs: list[Output]) -> list[Out
     arrange = active.kernels[slot].plan.arrange
     if arrange is None:
         return outputs
+    arranged = _as_tuple(arrange(*(output.values for output in outputs)))
+    if "lse" in active.case.features and len(arranged) == len(outputs):  # whose dtypes differ
+        return [Output(values, output.dtype) for values, output in zip(arranged, outputs, strict=True)]
     # A wrong dtype in any of the kernel's own outputs must still show afterwards.
     dtype = next((output.dtype for output in outputs if output.dtype != active.case.dtype), active.case.dtype)
-    return [Output(values, dtype) for values in _as_tuple(arrange(*(output.values for output in outputs)))]
+    return [Output(values, dtype) for values in arranged]
 
 
 def _poison(

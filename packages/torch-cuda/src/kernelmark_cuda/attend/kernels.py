@@ -55,7 +55,7 @@ def _plan(case: Case, function: Callable[..., torch.Tensor]) -> Plan:
     return Plan(function, interpreted=launch.INTERPRETED)
 
 
-@kernel("attention", backend="torch-cuda", name="triton", **_tuning(tiling))
+@kernel("attention", backend="torch-cuda", name="triton", features=(), **_tuning(tiling))
 def triton_attention(case: Attention, backend: Torch, **config: Any) -> Plan:
     params = {name: value for name, value in case.params.items() if name in ("mask", "scale", "rotary", *MASK_OPTIONS)}
     lengths = case.kv_lens and torch.tensor(case.kv_lens, dtype=torch.int32, device=backend.torch_device)
