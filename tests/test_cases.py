@@ -93,3 +93,9 @@ def test_key_lengths_are_one_value(value):
 def test_a_broken_suite_file_is_named_with_the_cause(content, cause):
     with pytest.raises(UsageError, match=rf"^mine\.toml: .*{cause}"):
         from_file(content)
+
+
+def test_a_case_pattern_spells_a_boolean_as_set_does(cli):
+    arguments = ("attention", "--suite", "conformance", "--case", "lse=true", "--format", "json")
+    rows = cli("run", *arguments).rows
+    assert {(row["params"]["lse"], row["status"]) for row in rows} == {(True, "unsupported")}

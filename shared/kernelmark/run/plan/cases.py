@@ -135,7 +135,8 @@ def select(request: Request, known: Workloads, runnable: Collection[str], defaul
 def _matching(tasks: list[Task], pattern: str | None) -> list[Task]:
     if pattern is None:
         return tasks
-    spelt_out = re.sub(r"(?<==)\w+(?=,|$)", lambda value: ALIASES.get(value[0], value[0]), pattern)
+    spellings = ALIASES | {"true": "True", "false": "False"}
+    spelt_out = re.sub(r"(?<==)\w+(?=,|$)", lambda value: spellings.get(value[0], value[0]), pattern)
     found = [task for task in tasks if fnmatchcase(f",{task.case.name},", f"*,{spelt_out},*")]
     if not found:
         raise UsageError(f"--case {pattern!r} matches no case; their names are like {tasks[0].case.name!r}")
