@@ -252,6 +252,7 @@ def test_compare_gives_rows_that_show_as_a_table_and_leaves_no_trace():
     states = random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]
     rows = compare({"ref": softmax, "<b>slow": slow, "wrong": lambda x: softmax(x)[::-1]}, (normal(8, 8),))
     assert [(row.status, row.verdict) for row in rows] == [("ok", None), ("ok", "slower"), ("wrong", None)]
+    assert rows[2].command is None  # no shell can reach these functions
     assert (rows[1].baseline, rows[1].workload, rows[1].case) == ("ref", "softmax", "x=8:8,dtype=float32")
     assert (rows[1].bytes, rows[1].flops) == (2 * 8 * 8 * 4, None)
     assert states == (random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2])

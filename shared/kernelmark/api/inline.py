@@ -11,6 +11,7 @@ from kernelmark.run.control.in_process import InProcess
 from kernelmark.run.control.supervisor import Supervisor
 from kernelmark.run.control.worker_life import Worker
 from kernelmark.run.marker import Marker
+from kernelmark.run.plan.candidate import Candidate
 from kernelmark.run.protocol import Peaks, UserFiles, WorkerInfo
 from kernelmark.run.request import Request
 from kernelmark.run.worker.registering import Offer
@@ -54,6 +55,9 @@ class InlineSupervisor(Supervisor):
 
         ecosystem = Ecosystem(name=borrowed.name, backend="", kernels=())  # its package need not be installed
         super().__init__(Worker(request, start=start, ecosystem=ecosystem), Winners(read=False))
+
+    def command(self, case: Case, candidate: Candidate) -> None:
+        """No shell command can reach the caller's own functions."""
 
     @property
     def last_error(self) -> BaseException | None:
