@@ -1,4 +1,4 @@
-"""Check, time, compare and tune attention and matrix kernels."""
+"""Check, time, compare and tune kernels for any array operation."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

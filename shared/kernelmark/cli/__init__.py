@@ -10,7 +10,7 @@ from kernelmark.cli import comparing, inspecting, measuring, reporting
 from kernelmark.cli.endings import ending_plainly
 
 app = typer.Typer(
-    help="Check, time, compare and tune attention and matrix kernels.",
+    help="Check, time, compare and tune kernels for any array operation.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
