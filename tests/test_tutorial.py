@@ -1,4 +1,4 @@
-"""The README's example and the tutorial, run from the pages themselves. Also the manual's links."""
+"""The README's example and the tutorial, run from the pages themselves. Also what the pages point to."""
 
 import os
 import re
@@ -82,3 +82,10 @@ def test_the_manual_s_links_lead_somewhere(root):
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert not broken
+
+
+def test_the_files_that_the_internals_page_names_exist(root):
+    page, package = (root / "docs/internals.md").read_text(), root / "shared/kernelmark"
+    named = re.findall(r"`(\w+/[\w/]*\.py)`", page)
+    assert named
+    assert [path for path in named if not (package / path).exists()] == []
