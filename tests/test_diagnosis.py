@@ -16,6 +16,7 @@ AXES = ("sequence", "head", "query", "column")
 SHAPE = (2, 4, 200, 32)
 LIMIT = 2e-5
 PATTERNS = ("tail", "tiles", "factor", "constant", "transposed", "misplaced", "order", "same values", "fits", "cut")
+PATTERNS += ("steadily", "either", "exactly.")
 
 
 def truth(shape=SHAPE, seed=0):
@@ -59,7 +60,7 @@ def test_a_tail_is_placed_counted_and_named():
     [
         (np.s_[..., 7], ": column 7 of 32; all"),
         (np.s_[:, 3], ": head 3 of 4; all"),
-        (np.s_[1, :, 64:96, 16:], "every edge of the region is a multiple of 16"),
+        (np.s_[1, :, 64:96, 16:], "each of its edges is a multiple of 16"),
         (np.s_[:, :, 1::2], "queries 1, 3, … 199 (every 2) of 200"),
         (np.s_[:, :, [3, 4, 5, 90]], "queries 3–5 and 90 of 200"),
     ],
@@ -98,8 +99,10 @@ def test_regions_that_are_no_box():
             lambda t: t * (2 + np.arange(4))[:, None, None],
             "Each head is right but for a factor of its own, from 2 to 5",
         ),
-        (lambda t: t * (2 + truth((2, 4, 200, 1), 5) ** 2), "Each row of columns is right but for a factor"),
+        (lambda t: t * (2 + truth((2, 4, 200, 1), 5) ** 2), "Each query of each matrix is right but for a factor"),
         (lambda t: spoiled(t, np.s_[:, :, :9], lambda _: t.mean(2, keepdims=True)), "all hold the same values"),
+        (lambda t: t + truth(seed=3) * 0.9 ** np.arange(200)[:, None], "fades steadily from query 0"),
+        (lambda t: t * (truth((2, 4, 200, 1), 5) > 0), "Each query of each matrix is either right or 0"),
         (lambda t: rounded(t, "bfloat16"), "fits bfloat16 exactly"),
     ],
 )
@@ -113,6 +116,12 @@ def test_truncation_is_told_from_a_factor():
     cut = (true.astype(np.float32).view(np.uint32) & 0xFFFF0000).view(np.float32)
     assert "cut, and not rounded" in " ".join(diagnosis(cut, [reference], "bfloat16", 0.006).lines)
     assert "factor, 0.996" in " ".join(diagnosis(0.996 * true, [reference], "bfloat16", 0.006).lines)
+
+
+def test_indices_that_a_float_can_t_hold():
+    true = truth((300, 8))
+    assert "rows whose index bfloat16 can't hold" in said(spoiled(true, np.s_[257::2]), true, ())
+    assert "bfloat16" not in said(spoiled(true, np.s_[201::2]), true, ())
 
 
 def test_an_offset_that_outgrows_its_type():

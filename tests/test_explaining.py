@@ -56,7 +56,7 @@ def spoiling(when):
     ("when", "words"),
     [
         (lambda call, x: True, ["ordinary random inputs, in the first call", "wrong again in each of 6"]),
-        (lambda call, x: call == 1, ["in the first call", "Only some calls are wrong: none of"]),
+        (lambda call, x: call == 1, ["in the first call", "Only some calls are wrong: it failed none of"]),
         (lambda call, x: call % 20 == 0, ["after 19 calls that showed no fault", "Only some calls are wrong"]),
         (lambda call, x: np.abs(x).max() > 5, ['That was on the draw "']),
         (lambda call, x: call > 400, ["as it was timed"]),

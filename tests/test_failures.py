@@ -21,7 +21,7 @@ from kernelmark.results.row import Row
 from kernelmark.run.plan.candidate import Candidate
 from kernelmark.run.record.accuracy import accuracy_against_first
 from kernelmark.run.record.command import ab_command, run_command
-from kernelmark.run.request import Interpreter, Request
+from kernelmark.run.request import Checkout, Interpreter, Request
 from kernelmark.workloads import Gram
 
 CASE = Gram(rows=8, cols=8)
@@ -121,6 +121,12 @@ def test_a_command_holds_no_home_path_and_a_shell_reads_it_back(monkeypatch):
     assert words[words.index("--load") + 1] == request.load[0]
     assert words[-4:] == ["--before", sides[0].python, "--after-env", "P=/a:/home/some one/`b`"]
     assert sys.executable not in command
+
+
+def test_a_command_names_the_revision_that_ab_compared_with():
+    checkout = Checkout(tree="/t", folder="/f", reports="/r", commit="abc123", shared=("data",), own_packages=False)
+    command = ab_command(Request(), CASE, Candidate("mine"), [Interpreter(checkout=checkout), Interpreter()])
+    assert command.endswith(" --before-ref abc123 --share data")
 
 
 def test_the_map_is_drawn_and_the_user_s_text_stays_text():

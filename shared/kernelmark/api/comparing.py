@@ -13,6 +13,7 @@ from kernelmark.api.inline import InlineSupervisor
 from kernelmark.api.rows import Rows
 from kernelmark.errors import Unjudgeable, Unsupported, UsageError
 from kernelmark.registry import Plan
+from kernelmark.results.explanation import explanation
 from kernelmark.results.row import Row
 from kernelmark.run.control.benchmark import run_case
 from kernelmark.run.control.sequence import USUAL, Procedure, until_settled
@@ -117,6 +118,4 @@ def require_right(row: Row, error: BaseException | None = None) -> None:
         return
     if row.status in ("unsupported", "oom") or isinstance(error, Unjudgeable):
         raise Unsupported(row.message) from getattr(error, "__cause__", None)
-    if row.status == "wrong":
-        raise AssertionError(f"{row.kernel} is wrong: {row.message}")
-    raise AssertionError(f"{row.kernel} failed: {row.message}") from error
+    raise AssertionError(explanation(row)) from error

@@ -19,7 +19,12 @@ def _loads_a_folder_of_solutions(request: Request) -> bool:
 
 
 @takes_request
-def run(request: Request, style: FormatOption = Format.table, stats: StatsOption = False) -> None:
+def run(
+    request: Request,
+    foreground: Annotated[bool, Option("--foreground", help="Check in this process, for a debugger.")] = False,
+    style: FormatOption = Format.table,
+    stats: StatsOption = False,
+) -> None:
     """Check kernels against a float64 oracle, time the right ones, and store the results."""
     from kernelmark.cli.document import show
     from kernelmark.cli.progress import terminal
@@ -27,9 +32,10 @@ def run(request: Request, style: FormatOption = Format.table, stats: StatsOption
     from kernelmark.results.fast_p import fast_p_table
     from kernelmark.results.summary import printed
     from kernelmark.run.control.benchmark import benchmark, default_cases_left_out
+    from kernelmark.run.control.foreground import run_in_foreground
 
-    with terminal() as listener:
-        rows = benchmark(request, listener)
+    with terminal(resumable=not foreground) as listener:
+        rows = run_in_foreground(request, listener) if foreground else benchmark(request, listener)
         for case in default_cases_left_out(request, rows):
             listener.failure(f"No kernel fitted in memory on {case}, which is one of the default cases.")
     summary = [fast_p_table(rows)] if _loads_a_folder_of_solutions(request) else []

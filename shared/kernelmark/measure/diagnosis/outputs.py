@@ -16,6 +16,8 @@ from kernelmark.measure.diagnosis.values import Region, not_finite, number, valu
 from kernelmark.measure.parity import Output, judge_one
 from kernelmark.workloads.reference import Index, Reference
 
+_WORST = "The worst"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
@@ -61,6 +63,16 @@ def diagnose(outputs: Sequence[Output], references: Sequence[Reference], context
     with np.errstate(all="ignore"):
         lines, drawn = _beyond_the_view(views) or _in_view(views, context)
     return Diagnosis(lines=[*lines, *_other_outputs(outputs, references, context)], map=drawn)
+
+
+def in_brief(outputs: Sequence[Output], references: Sequence[Reference], context: Context) -> list[str]:
+    """Only where the first wrong output is wrong, and in what pattern."""
+    views = views_of(outputs, references, context)
+    if not views:
+        return []
+    with np.errstate(all="ignore"):
+        lines, _ = _beyond_the_view(views) or _in_view(views, context)
+    return [line for line in lines if not line.startswith(_WORST)]
 
 
 def _other_outputs(outputs: Sequence[Output], references: Sequence[Reference], context: Context) -> Iterator[str]:
@@ -155,8 +167,9 @@ def _where(view: Evidence, location: Location) -> str:
         subject = _how_many(view.wrong, "line").replace("lines", view.axes[-1].plural)
         return f"In {name}, which is checked by projection, {subject} wrong: {location.words}."
     subject = _how_many(view.wrong, "sampled value" if view.reference.locate else "value")
-    off = f"off by over {percent(STANDS_OUT * view.limit)}" if view.limit else "wrong"
-    return f"In {name}, {subject} {off}" + (f": {location.words}." if view.wrong.size > 1 else ".")
+    has_a_size = view.limit and np.isfinite(view.errors[view.wrong]).any()
+    off = f"off by over {percent(STANDS_OUT * view.limit)}" if has_a_size else "wrong"
+    return f"In {name}, {subject} {off}" + ("." if view.wrong.all() else f": {location.words}.")
 
 
 def _worst(view: Evidence, views: Sequence[Evidence]) -> str:
@@ -169,13 +182,13 @@ def _worst(view: Evidence, views: Sequence[Evidence]) -> str:
         verb = "is scored as"
     elif view.reference.derived:
         observed, expected = observed / scales[index], expected / scales[index]
-    subject = f"The worst, at {place}," if (place := view.named(index)) else "It"
+    subject = f"{_WORST}, at {place}," if (place := view.named(index)) else "It"
     return f"{subject} {verb} {_beside(observed, expected)}."
 
 
 def _worst_in_projection(view: Evidence, views: Sequence[Evidence], index: Index) -> str:
     """The oracle can afford the one worst row or column in full."""
-    line = f"The worst {view.axes[-1].name} is at {view.named(index)}"
+    line = f"{_WORST} {view.axes[-1].name} is at {view.named(index)}"
     if not view.reference.unproject:
         return f"{line}, with a relative error of {percent(float(view.errors[index]))}."
     observed, expected = view.reference.unproject(view.output, index[:-1])

@@ -8,6 +8,7 @@ import numpy as np
 from kernelmark.measure.diagnosis.axes import Mask, counted, listed
 from kernelmark.measure.diagnosis.evidence import Marks
 from kernelmark.measure.diagnosis.regions import DENSE, Box, Span, share_wrong
+from kernelmark.workloads.precision import rounded
 
 _TILES = (8, 16, 32, 64, 128, 256, 512, 1024)
 _INTEGER_ENDS = {2**15: "int16", 2**16: "uint16", 2**31: "int32", 2**32: "uint32"}
@@ -16,7 +17,10 @@ _FEWEST_FOR_TRIANGLE = 8  # rows and columns
 
 def _tiles_that_leave(start: int, size: int) -> str:
     """The usual sizes of tile whose whole tiles end just there."""
-    return listed([str(tile) for tile in _TILES if size // tile * tile == start] or [""]).replace(" and ", " or ")
+    tiles = [tile for tile in _TILES if size // tile * tile == start]
+    if len(tiles) > 3:
+        return f"any size from {tiles[0]} to {tiles[-1]}"
+    return listed(list(map(str, tiles))).replace(" and ", " or ") if tiles else ""
 
 
 def _tail_start(span: Span) -> int | None:
@@ -27,20 +31,35 @@ def _tail_start(span: Span) -> int | None:
 
 def box_patterns(boxes: Sequence[Box]) -> Iterator[str]:
     spans = [span for box in boxes for span in box.narrowed]
-    partial_tiles = False
-    for span in spans:
-        start, axis = _tail_start(span), span.axis
-        if start and (tiles := _tiles_that_leave(start, axis.size)):
-            partial_tiles = True
-            yield f"That is a tail: the last {axis.size - start} of the {axis.plural}, after whole tiles of {tiles}."
+    tails = [tail for tail in map(_tail, spans) if tail]
+    yield from tails
+    yield from filter(None, map(_inexact_indices, spans))
 
-    if partial_tiles or any(span.edges is None for span in spans):
+    if len(tails) == len(spans) or any(span.edges is None for span in spans):
         return
     edges = [edge for span in spans if span.axis.size > _TILES[0] for edge in span.edges or []]
     common = gcd(*edges)
     tile = common & -common
     if len(edges) >= 2 and tile >= _TILES[0]:
-        yield f"That is whole tiles: every edge of the region is a multiple of {tile}."
+        yield f"The region is made of whole tiles: each of its edges is a multiple of {tile}."
+
+
+def _tail(span: Span) -> str | None:
+    start, axis = _tail_start(span), span.axis
+    if not start or not (tiles := _tiles_that_leave(start, axis.size)):
+        return None
+    count = axis.size - start
+    last = axis.name if count == 1 else f"{count} of the {axis.plural}"
+    return f"That is a tail: the last {last}, after whole tiles of {tiles}."
+
+
+def _inexact_indices(span: Span) -> str | None:
+    """As when a position is held in a narrow float."""
+    for dtype in ("bfloat16", "float16"):
+        inexact = span.checked[rounded(span.checked, dtype) != span.checked]
+        if len(span.runs) >= 3 and np.array_equal(inexact, span.indices):
+            return f"Those are just the {span.axis.plural} whose index {dtype} can't hold exactly."
+    return None
 
 
 def overflow_patterns(boxes: Sequence[Box], inputs: Mapping[str, tuple[int, ...]]) -> Iterator[str]:

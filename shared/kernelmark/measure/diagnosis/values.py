@@ -21,7 +21,7 @@ _SLICES_TRACED = 6
 
 
 def number(value: Any) -> str:
-    return f"{value:.6g}" if isinstance(value, float | np.floating) else str(value)
+    return f"{value:.6g}".replace("nan", "NaN") if isinstance(value, float | np.floating) else str(value)
 
 
 def _rms(values: Floats) -> float:
@@ -92,6 +92,7 @@ def value_patterns(region: Region) -> Iterator[str]:
         _factor_by_slice,
         _equal_rows,
         _coarse,
+        _trend,
     ]
     if found := next(filter(None, (find(region) for find in finders)), None):
         yield found
@@ -182,11 +183,13 @@ def _from_elsewhere(region: Region) -> str | None:
     for position in range(len(region.view.axes)):
         for added in (False, True):
             if pairs := _sources(region, position, added):
-                name = region.view.axes[position].name
+                axis = region.view.axes[position]
                 own = "its own answer plus that" if added else "the answer"
                 (first, source), *others = pairs
                 more = "".join(f", {index} that of {other}" for index, other in others)
-                return f"Values are misplaced: {name} {first} holds {own} of {name} {source}{more}."
+                untraced = len(region.box.spans[position].indices) > len(pairs)
+                scope = f"In the first {len(pairs)} wrong {axis.plural}, values" if untraced else "Values"
+                return f"{scope} are misplaced: {axis.name} {first} holds {own} of {axis.name} {source}{more}."
     return None
 
 
@@ -232,7 +235,7 @@ def _factor_by_slice(region: Region) -> str | None:
     observed, expected = (np.where(region.inside, values, 0.0) for values in (view.observed, view.expected))
     groups = {axis.name: tuple(set(range(rank)) - {place}) for place, axis in enumerate(view.axes) if not axis.sampled}
     if rank > 2:
-        groups[f"row of {view.axes[-1].plural}" if not view.projected else view.axes[-1].name] = (rank - 1,)
+        groups[f"{view.axes[rank - 2].name} of each matrix"] = (rank - 1,)
     for name, others in groups.items():
         squares = np.square(expected).sum(axis=others, keepdims=True)
         counts = region.inside.sum(axis=others, keepdims=True)
@@ -243,6 +246,8 @@ def _factor_by_slice(region: Region) -> str | None:
         guess = region.of(factors * expected)
         if _rms(region.observed - guess) < _rms(guess) / 10 and region.explained_by(guess, np.abs(factors).max()):
             low, high = factors[used].min(), factors[used].max()
+            if (np.minimum(np.abs(factors[used]), np.abs(factors[used] - 1)) <= view.limit).all():
+                return f"Each {name} is either right or 0."
             return f"Each {name} is right but for a factor of its own, from {low:.4g} to {high:.4g}."
     return None
 
@@ -269,4 +274,20 @@ def _coarse(region: Region) -> str | None:
         near = _rms(region.of(region.view.errors)) < 8 * ROUNDOFF[narrow]
         if near and np.array_equal(rounded(output, narrow), output):
             return f"Every value fits {narrow} exactly, so the output has passed through that type."
+    return None
+
+
+def _trend(region: Region) -> str | None:
+    """An error that fades or grows along an axis, as one that a recurrence carries does."""
+    errors = region.view.errors
+    for position, span in enumerate(region.box.spans):
+        if span.axis.sampled or len(span.indices) < 4 * _FEWEST:
+            continue
+        others = tuple(axis for axis in range(errors.ndim) if axis != position)
+        profile = np.square(errors).sum(axis=others)[span.indices]
+        quarters = np.sqrt([part.mean() for part in np.array_split(profile, 4)])
+        steps = quarters[1:] / quarters[:-1]
+        for verb, ratios in (("grows", steps), ("fades", 1 / steps)):
+            if ratios.min() > 1.3 and ratios.prod() > 4:
+                return f"The error {verb} steadily from {span.axis.name} {span.indices[0]} to {span.indices[-1]}."
     return None

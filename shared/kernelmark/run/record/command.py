@@ -27,6 +27,11 @@ def run_command(request: Request, case: Case, candidate: Candidate, interpreter:
 def ab_command(request: Request, case: Case, candidate: Candidate, sides: Sequence[Interpreter]) -> str:
     """For a side that `run` can't stand in for, such as another interpreter, which may lack the command."""
     words = ["kernelmark", "ab", *_selection(request, case, candidate)]
+    checkout = sides[0].checkout
+    if checkout and checkout.commit:
+        words += ["--before-ref", checkout.commit]
+        for path in checkout.shared:
+            words += ["--share", _path(path)]
     for name, side in zip(("before", "after"), sides, strict=True):
         if side.python != sys.executable:
             was_a_path = "/" in side.python  # and must not become a name to look up

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from kernelmark.measure.diagnosis import Context, Diagnosis, diagnose
 from kernelmark.measure.diagnosis.axes import counted
-from kernelmark.measure.diagnosis.outputs import failing
+from kernelmark.measure.diagnosis.outputs import failing, in_brief
 from kernelmark.measure.parity import judge
 from kernelmark.run.protocol import Slot
 from kernelmark.run.worker import judging
@@ -24,7 +24,7 @@ from kernelmark.run.worker.failure import Failure
 from kernelmark.run.worker.saving import save
 from kernelmark.workloads.draws import ExposingDraw
 
-_BUDGET_S = 0.3  # for each series of further calls
+_BUDGET_S = 0.4  # for each series of further calls
 _MOST_CALLS = 300
 _ENOUGH_FAILURES = 6
 _SLOWEST_CALL_S = 5  # beyond which one repeat is all that a kernel gets
@@ -81,7 +81,6 @@ class _Inquiry:
         usual = active.buffers.shared(0)
         if draw is not usual and self._answers(usual):
             yield "The output is the right answer for the earlier inputs, so it is stale."
-        yield from self._nan_in_inputs()
 
         start = perf_counter()
         wrong, calls = self._repeat([draw])
@@ -89,10 +88,23 @@ class _Inquiry:
         if active.backend.agree((perf_counter() - start) / calls > _SLOWEST_CALL_S):
             return
         if wrong:
-            yield from self._old_contents(always_wrong=len(wrong) == calls > 1)
+            yield from list(self._old_contents(always_wrong=len(wrong) == calls > 1)) or self._nan_in_inputs()
+            if isinstance(draw.which, ExposingDraw) and len(wrong) == calls:
+                yield from self._later_draws(draw.which)
         elif not active.buffers.is_large:
             wrong, calls = self._repeat([active.buffers.shared(SECOND_DRAW) if draw is usual else usual, draw])
             yield f"With the inputs' values changed before each call, {len(wrong)} of {calls} were wrong."
+
+    def _later_draws(self, failed: ExposingDraw) -> Iterator[str]:
+        """The check stopped at one draw. Another may show the same fault more plainly."""
+        active, plan = self._active, self._active.kernels[self._slot].plan
+        draws = list(active.case.exposing_draws())
+        for which in draws[draws.index(failed) + 1 :]:
+            if not which.applies(bounded=plan.bounded, precision=plan.precision):
+                continue
+            if self._wrong_output(active.buffers.shared(which)) is not None and (again := self._history.failure):
+                brief = " ".join(in_brief(again.outputs, again.references, self._context))
+                yield f'It also fails on the draw "{which.name}". {brief}'
 
     def _answers(self, draw: Draw) -> bool:
         return not judge(self._failure.outputs, draw.references, self._context.dtype, self._context.limit).problem
@@ -102,6 +114,8 @@ class _Inquiry:
             return
         if names := [tensor.name for tensor in self._failure.draw.tensors if np.isnan(tensor.values).any()]:
             yield f"The inputs hold NaN only where the answer doesn't depend on them, in {', '.join(names)}."
+        else:
+            yield "No input holds NaN, but the memory just outside a NumPy or torch input does."
 
     def _call(self, draw: Draw) -> Any:
         active = self._active
@@ -139,7 +153,7 @@ class _Inquiry:
     def _repeats_in_words(wrong: list[bool], calls: int) -> str:
         repeats = f"{counted(calls, 'more call')} on the same inputs"
         if len(wrong) < calls:
-            return f"Only some calls are wrong: {len(wrong) or 'none'} of {repeats}."
+            return f"Only some calls are wrong: it failed {len(wrong) or 'none'} of {repeats}."
         return f"It was wrong again in each of {repeats}, with {'the same' if all(wrong) else 'other'} values."
 
     def _after_marking(self, mark: int) -> NDArray[Any] | None:
