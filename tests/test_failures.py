@@ -112,7 +112,7 @@ def test_any_option_survives_the_command(value):
 
 def test_a_command_holds_no_home_path_and_a_shell_reads_it_back(monkeypatch):
     monkeypatch.setenv("HOME", "/home/some one")
-    request = Request(load=["/home/some one/it's $mine.py"])
+    request = Request(backend="numpy", load=["/home/some one/it's $mine.py"])
     sides = [Interpreter("/home/some one/old/python"), Interpreter(environment={"P": "/a:/home/some one/`b`"})]
     command = ab_command(request, CASE, Candidate("mine"), sides)
     assert "some one" not in command
