@@ -59,7 +59,7 @@ def test_the_tutorial(root):
     shell(next(steps))
     edit(kernel_file, next(steps))
     gate, _ = next(steps), next(steps)
-    compared = shell(f"{gate} --processes 1", statuses=[0, 1])  # one pair is quick, but may settle no verdict
+    compared = shell(f"{gate} --processes 2", statuses=[0, 1])  # two pairs are quick, but may settle no verdict
     assert re.search(r"^blocked +[\d.]+ [µm]s +[\d.]+ [µm]s ", compared, re.M)
     shell(next(steps))
 

@@ -14,7 +14,7 @@ def report(
         list[Path] | None, Argument(metavar="[DIR]...", help=f"Folders or files of results. Default: {RUNS}")
     ] = None,
     against: Annotated[
-        Path | None, Option(metavar="DIR", help="The results to compare with. Default: each kernel's run before.")
+        Path | None, Option(metavar="DIR", help="The results to compare with. Default: each kernel's earlier runs.")
     ] = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where the report goes.")] = Path("reports/site"),
     expect: Annotated[
