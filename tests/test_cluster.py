@@ -41,7 +41,9 @@ def test_a_sweep_survives_the_loss_of_a_worker(isolated, kernels, tmp_path):
     Path("bench").mkdir()
     source = '@kernelmark.kernel("gram")\ndef mine(case):\n    import helper\n    return lambda x: x @ x.T'
     other = ["run", "--suite", "conformance", "--case", "rows=16", "--load", kernels(source, "bench/other.py")]
-    commands = [(tune, 0), ([*other, "--out", "other"], 2), (run, 0)]
+    source = '@kernelmark.workload(inputs={"x": "n"}, sizes={"n": [4, 8]})\ndef double(x):\n    return 2 * x'
+    own_workload = ["run", "--load", kernels(source, "bench/own.py"), "--out", "own"]
+    commands = [(tune, 0), ([*other, "--out", "other"], 2), (run, 0), (own_workload, 0)]
     done = isolated(Path(__file__).with_name("loopback_cluster.py"), json.dumps(commands))
     assert done.returncode == 0, done.stderr[-4000:]
     assert "a Dask worker lacks your version of the module helper" in done.stderr
@@ -55,5 +57,6 @@ def test_a_sweep_survives_the_loss_of_a_worker(isolated, kernels, tmp_path):
     assert [(r["params"]["rows"], r["kernel"], r["status"]) for r in printed] == [
         (rows, kernel, "ok") for rows in range(1, 6) for kernel in ("plain", "mine")
     ]
-    assert [row["config"]["ms"] for row in printed[1::2]] == [1, 8, 8, 8, 8]
+    assert [row["config"]["ms"] for row in printed[1::2]] == [1, 1, 8, 8, 8]  # two rows borrow the winner of one
     assert len(read_results(Path("reports/runs"))) == 10
+    assert sorted((row.params["n"], row.status) for row in read_results(Path("own"))) == [(4, "ok"), (8, "ok")]

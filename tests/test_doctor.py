@@ -13,7 +13,6 @@ from typer.testing import CliRunner
 
 from kernelmark import backend, registry
 from kernelmark.cli import app
-from kernelmark.errors import UsageError
 from kernelmark.results.row import Row
 from kernelmark.run.control import doctor, memory, worker_life
 from kernelmark.run.control.benchmark import default_cases_left_out
@@ -36,7 +35,7 @@ def pretend(root, monkeypatch):
         ecosystem = runpy.run_path(root / "tests" / "pretend_gpu.py")["ECOSYSTEM"]
         monkeypatch.setattr(backend, "ecosystems", lambda: {"pretend": ecosystem})
         done = CliRunner().invoke(app, [*arguments, "--backend=pretend", "--format=json"], catch_exceptions=False)
-        return done.exit_code, json.loads(done.stdout)
+        return done.exit_code, done.stderr if done.exit_code == 2 else json.loads(done.stdout)
 
     return run
 
@@ -113,8 +112,9 @@ def test_ab_fails_when_only_the_old_side_s_timer_is_bad(pretend):
 
 
 def test_nothing_is_tuned_on_a_bad_timer(pretend):
-    with pytest.raises(UsageError, match="nothing can be tuned: the device timer failed"):
-        pretend("steps", "tune", *SMALL, "--kernel=odd")
+    status, message = pretend("steps", "tune", *SMALL, "--kernel=odd")
+    assert status == 2
+    assert "nothing can be tuned: the device timer failed" in message
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -165,7 +166,7 @@ def test_the_limit_on_cases_holds_for_the_whole_request():
 def test_dtypes_have_their_short_names():
     request = Request(workloads=["gram"], set={"dtype": ["bf16", "fp16", "fp32"]})
     assert [task.case.dtype for task in select(request, WORKLOADS, [], [])] == ["bfloat16", "float16", "float32"]
-    (task,) = select(Request(**vars(request) | {"case": "dtype=fp16"}), WORKLOADS, [], [])
+    (task,) = select(replace(request, case="dtype=fp16"), WORKLOADS, [], [])
     assert task.case.dtype == "float16"
 
 

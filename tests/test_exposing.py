@@ -15,7 +15,7 @@ from kernelmark.workloads import Attention, DecayAttention, Gram, NewtonSchulz, 
 from kernelmark.workloads.attention_draws import EQUAL_WEIGHTS, TOWERING_LOGITS
 from kernelmark.workloads.precision import rounded
 
-CONFORMANCE = [Attention(**params) for params in Attention.suites["conformance"] if not Attention(**params).features]
+CONFORMANCE = [Attention(**params) for params in Attention.suites["conformance"]]
 
 
 def right(case):

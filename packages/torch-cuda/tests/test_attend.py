@@ -52,7 +52,7 @@ def check(case, **chosen):
 
 CONFORMANCE = [
     workload(**params) for workload in (Attention, DecayAttention) for params in workload.suites["conformance"]
-]
+] + [Attention(**params) for params in Attention.suites["conformance-backward"]]
 
 
 @pytest.mark.parametrize("case", CONFORMANCE, ids=lambda case: case.name)

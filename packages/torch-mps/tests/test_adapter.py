@@ -73,7 +73,10 @@ def test_float32_products_are_true_float32():
 
 @pytest.mark.parametrize("workload", WORKLOADS.values())
 def test_eager_conforms(check, workload):
-    cases = [workload.create(params) for params in workload.suites["conformance"]]
+    cases = [
+        workload.create(params)
+        for params in [*workload.suites["conformance"], *workload.suites.get("conformance-backward", [])]
+    ]
     assert {case.name: problem for case in cases if (problem := check(case, "eager").parity.problem)} == {}
 
 

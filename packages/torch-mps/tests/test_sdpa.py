@@ -40,7 +40,11 @@ def test_any_attention_matches_the_oracle(check, case):
     assert check(case, "sdpa").parity.problem is None
 
 
-@pytest.mark.parametrize("params", Attention.suites["conformance"], ids=lambda params: Attention(**params).name)
+@pytest.mark.parametrize(
+    "params",
+    Attention.suites["conformance"] + Attention.suites["conformance-backward"],
+    ids=lambda params: Attention(**params).name,
+)
 def test_conformance(backend, check, params):
     case = Attention(**params)
     if case.lse:

@@ -18,9 +18,11 @@ def _axes(shape: tuple[int, ...], arguments: Sequence[Argument], tensors: Sequen
     if len(alike) == 1 or not named:
         return next(iter(alike), ())
     found = []
-    for place, size in enumerate(shape):
+    for size in shape:
         names = {name for axes, sizes in named for name, own in zip(axes, sizes, strict=True) if own == size}
-        found.append(names.pop() if len(names) == 1 else f"axis {place} index")
+        if len(names) != 1:
+            return ()  # a guess would mislead, and the axes are then numbered
+        found.append(names.pop())
     return tuple(found)
 
 

@@ -55,7 +55,9 @@ CONFORMANCE = [
     _shape(1, 2, 1, 4100, 16, kv_heads=1, mask="causal", dtype="float16"),
     _shape(1, 1, 9, 33, 256, mask="causal"),
     _shape(1, 2, 1, 33, 576, kv_heads=1, value_dim=512),
-    # The backward pass and the log-sum-exp: grouped heads, ragged tiles, and rows with no visible key.
+]
+# The backward pass and the log-sum-exp: grouped heads, ragged tiles, and rows with no visible key.
+CONFORMANCE_BACKWARD = [
     _shape(1, 4, 70, 70, 32, kv_heads=2, mask="causal", rotary="half", dtype="bfloat16", backward=True),
     _shape(2, 2, 24, 40, 16, kv_heads=1, kv_lens=(40, 9), mask="window", window=20, backward=True),
     _shape(2, 2, 24, 40, 16, kv_lens=(40, 9), mask="causal", lse=True),
@@ -90,6 +92,7 @@ def _sweep(lengths: list[tuple[int, int]]) -> list[Params]:
 SUITES = {
     "quick": QUICK,
     "conformance": CONFORMANCE,
+    "conformance-backward": CONFORMANCE_BACKWARD,
     "sdpa": [_shape(1, 32, 1, 72, 128), _shape(1, 128, 2048, 512, 1024)],
     "sparse-parity": SPARSE_PARITY,
     "sparse-prompt": _sweep([(2**n, 2**n) for n in range(4, 14)]),

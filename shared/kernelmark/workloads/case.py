@@ -86,7 +86,7 @@ class Case(ABC):
     @property
     def name(self) -> str:
         shown = [f.name for f in self.parameters() if f.metadata["always"] or getattr(self, f.name) != self._default(f)]
-        return ",".join(f"{name}={spell(getattr(self, name))}" for name in shown)
+        return ",".join(f"{name}={spell(getattr(self, name)).lower()}" for name in shown)
 
     @property
     def item_size(self) -> int:

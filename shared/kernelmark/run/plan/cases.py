@@ -17,7 +17,8 @@ from kernelmark.workloads.described import DescribedCase
 from kernelmark.workloads.parameters import ALIASES
 
 MAX_CASES = 100_000
-PARITY_SUITES = frozenset({"conformance", "sparse-parity"})
+CONFORMANCE_SUITES = frozenset({"conformance", "conformance-backward"})
+PARITY_SUITES = CONFORMANCE_SUITES | {"sparse-parity"}
 
 Workloads = Mapping[str, type[Case]]
 
@@ -135,7 +136,7 @@ def select(request: Request, known: Workloads, runnable: Collection[str], defaul
 def _matching(tasks: list[Task], pattern: str | None) -> list[Task]:
     if pattern is None:
         return tasks
-    spellings = ALIASES | {"true": "True", "false": "False"}
+    spellings = ALIASES | {"True": "true", "False": "false"}
     spelt_out = re.sub(r"(?<==)\w+(?=,|$)", lambda value: spellings.get(value[0], value[0]), pattern)
     found = [task for task in tasks if fnmatchcase(f",{task.case.name},", f"*,{spelt_out},*")]
     if not found:

@@ -12,7 +12,7 @@ from kernelmark.measure.sampling import Series, with_waits
 from kernelmark.measure.statistics import drifted, median_over_processes, stall_excess, stalls, starved
 from kernelmark.results.row import Row
 from kernelmark.run.plan.candidate import Candidate
-from kernelmark.run.plan.cases import Task
+from kernelmark.run.plan.cases import CONFORMANCE_SUITES, Task
 from kernelmark.run.plan.run_plan import too_large
 from kernelmark.run.protocol import Peaks, WorkerInfo
 from kernelmark.run.record.outcome import Outcome
@@ -88,7 +88,7 @@ def make_row(
         status, message = fault.status, fault.message
     if status == "wrong" and candidate.known_fault:
         message = f"{message}. Known fault: {candidate.known_fault}"
-        if task.suite == "conformance":
+        if task.suite in CONFORMANCE_SUITES:
             flags.add("known-fault")
     message = message and anonymous(message)
     return Row(**vars(stamp), **columns, suite=task.suite, status=status, message=message, flags=sorted(flags))
