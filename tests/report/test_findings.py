@@ -178,6 +178,8 @@ def test_a_timer_that_failed_its_checks_is_a_failure(report, row, table):
         ((100, 200, 200, 201), [100]),
         ((100, 300, 200), [100]),  # only partly recovered
         ((100, 200, 200, 101), []),
+        ((200, 200, 100, 200, 200), []),  # one lucky run
+        ((200, 200, 100, 100, 200, 200), [100]),
         ((100, None, None), [100]),  # still out of memory
         ((100, *[200] * 29), [100]),
         ((100, *[200] * 30), []),

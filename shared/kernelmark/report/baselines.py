@@ -13,6 +13,7 @@ from kernelmark.results.pairing import Key, pair
 
 HALF_OF_AB = pl.col("stage").is_in(["before", "after"])
 PROCESSES = pl.col("process_samples").list.len()
+_RUNS_A_LEVEL = 3
 _LINE = (*SUBJECT, "name")  # one line of a history
 
 
@@ -22,18 +23,22 @@ def _candidates(rows: pl.DataFrame, current: pl.DataFrame) -> pl.DataFrame:
 
 
 def _before_a_regression(earlier: pl.DataFrame, current: pl.DataFrame) -> pl.DataFrame:
-    """For each line that has one, the last result that was clearly faster than every result since."""
+    """For each line that has one, the last result that was clearly faster than every result since.
+
+    Any long history has a lucky run, so the results that led up to this one must have been that fast too.
+    """
     facts = [pl.col(*_LINE, "median_ns"), PROCESSES.alias("processes")]
     lines = pl.concat(
         [earlier.with_row_index("row").select(*facts, "row"), current.select(*facts, row=pl.lit(None, pl.UInt32))]
     )
     ns, processes = pl.col("median_ns"), pl.col("processes")
+    level = pl.max_horizontal(ns, ns.rolling_median(_RUNS_A_LEVEL, min_samples=1))
     best_since = ns.fill_null(inf).cum_min(reverse=True).shift(-1)
     replicated = (processes >= ENOUGH_PROCESSES) & (processes.last() >= ENOUGH_PROCESSES)
     margin = 1 + pl.when(replicated).then(THRESHOLD).otherwise(LOOSE_THRESHOLD)
     recent = pl.int_range(pl.len()).reverse() < MOST_RUNS
     ends_now = pl.col("row").last().is_null()
-    found = lines.filter((recent & ends_now & (ns * margin < best_since)).over(_LINE))
+    found = lines.filter((recent & ends_now & ns.is_not_null() & (level * margin < best_since)).over(_LINE))
     return earlier[found.unique(_LINE, keep="last", maintain_order=True)["row"].drop_nulls()]
 
 
