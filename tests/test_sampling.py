@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelmark.backend import Timing
-from kernelmark.measure.sampling import ALLOCATIONS, sample
+from kernelmark.measure.sampling import ALLOCATIONS, Series, recover, sample, take_rounds, warm_up
 from kernelmark.measure.statistics import (
     FEWEST_ROUNDS,
     Interval,
@@ -184,3 +184,46 @@ def test_drift_is_flagged():
     noise = np.random.default_rng(0).lognormal(0, 0.03, 90)
     assert not drifted(list(noise))
     assert drifted(list(noise * np.linspace(1, 1.4, 90)))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "seconds"),
+    [
+        (steady(1e-4), 0.2),
+        (lambda ran: 1e-3 * np.exp(-min(ran, 0.5) / 0.3), 0.6),
+        (lambda ran: 1e-1 * np.exp(-ran / 0.5), 2),
+    ],
+    ids=["steady", "levels off", "never levels off"],
+)
+def test_a_warm_up_lasts_until_the_time_levels_off_but_not_for_ever(kernel, seconds):
+    timer = Simulated(kernel, noise=0)
+    timer.now = 100
+    warm_up(timer, 0)
+    assert timer.ran[0] == pytest.approx(seconds, rel=0.1)
+
+
+def test_waiting_for_a_cpu_warms_nothing_up():
+    timer = Simulated(steady(1e-3), noise=0)
+    timer.earlier_calls = lambda kernel: [Timing(1e6, 1e6, waited_ns=1e6)] * 120
+    assert warm_up(timer, 0).warmup_calls == pytest.approx(200, abs=5)
+
+
+def test_one_stall_among_the_checked_calls_is_remembered():
+    timer = Simulated(steady(1e-2), noise=0)
+    timer.earlier_calls = lambda kernel: [Timing(1e6, 1e6)] * 20 + [Timing(5e7, 5e7)]
+    assert warm_up(timer, 0).stalled_earlier
+
+
+@pytest.mark.parametrize(("pause_s", "rounds"), [(0.01, 0), (0.025, 1), (0.115, 10), (5, 20)])
+def test_recovery_takes_as_long_as_the_device_idled_but_no_longer_than_a_warm_up(pause_s, rounds):
+    timer, series = Simulated(steady(1e-2), noise=0), Series(cost_s=1e-2)
+    assert recover(timer, {0: series}, pause_s, Random(0)) == len(timer.order) == rounds
+    assert not series.timings
+
+
+@pytest.mark.parametrize(("warm", "slow_s", "taken"), [(True, 2.1, 3), (True, 1.9, 2), (False, 9, 2)])
+def test_only_warm_sampling_refills_the_caches_after_a_kernel_twice_as_long(warm, slow_s, taken):
+    timer, field = Simulated(steady(slow_s), steady(1)), {0: Series(cost_s=slow_s), 1: Series(cost_s=1)}
+    timer.warm = warm
+    take_rounds(timer, field, 1, Random(0))
+    assert (len(timer.order), len(field[1].timings)) == (taken, 1)
