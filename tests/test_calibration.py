@@ -77,11 +77,6 @@ def test_a_check_is_sharp_up_to_a_tenth():
     assert not expectation([np.nan], 0.01).is_sharp
 
 
-@pytest.mark.parametrize(("limit", "expected"), [(8, False), (10, True), (np.inf, False)])
-def test_an_error_far_larger_than_the_answer_means_that_the_answer_is_zero(limit, expected):
-    assert expectation([1.0], limit).is_rounding_noise == expected
-
-
 @pytest.mark.parametrize(
     ("ours", "theirs", "expected"),
     [

@@ -272,3 +272,27 @@ def test_large_edges_expose_a_tail_that_a_long_mean_hides():
         return (np.square(x[:, :tail].astype(np.float64)).sum() / x.size).astype(x.dtype)
 
     assert "edges" in problem(lambda x: mean_square(x, -1), mean_square, normal(16, 1024, dtype=ml_dtypes.bfloat16))
+
+
+def test_an_output_that_is_truly_zero_may_hold_rounding_noise_but_no_more():
+    def reference(x):
+        return 2 * x, x - x
+
+    check(lambda x: (2 * x, x * np.float32(1e-7)), reference=reference, args=(normal(8, 8),))
+    assert "output 1" in problem(lambda x: (2 * x, x * np.float32(1e-3)), reference, normal(8, 8))
+
+
+def test_a_small_error_on_large_values_does_not_suggest_declaring_bounds():
+    def saturating(x):
+        return np.where(np.abs(x) > 20, x * np.float32(1.001), x)
+
+    message = problem(saturating, lambda x: x + 0, normal(16, 16))
+    assert "too narrow" in message
+    assert "bounded" not in message
+
+
+def test_so_may_one_that_only_the_truths_own_rounding_keeps_from_zero():
+    def reference(x):
+        return 2 * x, (x * x.dtype.type(1 + 2**-50)) - x
+
+    check(lambda x: (2 * x, x * np.float32(1e-7)), reference=reference, args=(normal(8, 8),))

@@ -101,6 +101,7 @@ def test_a_reference_that_fails_or_does_not_fit_costs_only_its_case(kernels):
     ("arguments", "cause"),
     [
         ('inputs={"x": "rows"}', "needs the size 'rows'"),
+        ('inputs={"x": "col"}, sizes={"cols": 4}', "did you mean 'cols'"),
         ('inputs={"y": "4"}', "'y'"),
         ('inputs={"x": "name"}, sizes={"name": 4}', "can't have a size or a scalar named 'name'"),
         ('inputs={"x": "4"}, name="gram"', "already a workload named 'gram'"),
@@ -116,6 +117,18 @@ def test_a_mistaken_declaration_is_named(kernels, arguments, cause):
         kernelmark.benchmark(kernelmark.Request(load=[file], backend="numpy"))
 
 
+def test_a_kernel_that_is_not_a_set_up_is_named(kernels):
+    file = kernels(
+        LOOKUP
+        + """
+    @kernelmark.kernel("lookup")
+    def direct(table, ids, keep, gain, shift): ...
+"""
+    )
+    with pytest.raises(UsageError, match=r"direct takes the inputs.*takes the case"):
+        kernelmark.benchmark(kernelmark.Request(load=[file]))
+
+
 @given(st.dictionaries(st.sampled_from("abcd"), st.integers(1, 10**5), min_size=1))
 def test_every_axis_meets_one_an_odd_size_and_both_sides_of_a_power_of_two(sizes):
     suite = conformance_suite(sizes)
@@ -123,7 +136,7 @@ def test_every_axis_meets_one_an_odd_size_and_both_sides_of_a_power_of_two(sizes
         found = {case[name] for case in suite}
         assert 1 in found
         assert any({2**power - 1, 2**power + 1} <= found for power in range(4, 13))
-    assert {case.get("dtype") for case in suite} == {None, "float16", "bfloat16"}
+    assert {case.get("dtype") for case in suite} == {None, "float32", "float16", "bfloat16"}
 
 
 @pytest.mark.parametrize(

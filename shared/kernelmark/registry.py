@@ -98,6 +98,10 @@ class Kernel:
         named = [p.name for p in parameters if p.name != "backend" and p.kind is not p.VAR_KEYWORD]
         return list(dict.fromkeys([*self.space, *named]))
 
+    @property
+    def first_parameter(self) -> str | None:
+        return next(iter(_parameters(self.set_up)), None)
+
     @cached_property
     def _defaults(self) -> Config:
         """The options' defaults in the set-up's own signature."""
@@ -147,7 +151,7 @@ class Kernel:
         return reason if isinstance(reason, str) else "the kernel gives no reason"
 
     def plan(self, case: Any, backend: Backend, config: Config) -> Plan:
-        for feature in case.features:
+        for feature in case.needed_features:
             if feature not in self.features:
                 raise Unsupported(f'the kernel has no {FEATURES[feature]}: "{feature}" is not among its features=')
         extra = {"backend": backend} if "backend" in _parameters(self.set_up) else {}

@@ -60,7 +60,7 @@ def test_conformance(case):
     if isinstance(case, Attention) and case.head_dim > 256:
         with pytest.raises(Unsupported, match="at most 256 wide"):
             check(case)
-    elif case.features:
+    elif case.needed_features:
         with pytest.raises(Unsupported, match="the kernel has no"):
             check(case)
     else:

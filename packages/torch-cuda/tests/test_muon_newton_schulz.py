@@ -45,7 +45,8 @@ def test_schedules_are_the_same_polynomial_and_never_overflow_float16(name, pair
     sigma = np.concatenate([np.geomspace(1e-9, 1, 500), np.linspace(0, 1, 2000)])
     for steps in range(1, 10):
         products = Scalars()
-        result = Schedule(name, steps, tall=False, pairs=pairs).run(sigma, lambda x: x, products)
+        factor, x = Schedule(name, steps, tall=False, pairs=pairs).all_but_last_product(sigma, products)
+        result = factor.apply(x, products)
         np.testing.assert_allclose(result, sigma * gain(sigma**2, steps), rtol=1e-8)
         assert np.abs(products.stored).max() * newton_schulz.SCALE < 65504 / 2
 

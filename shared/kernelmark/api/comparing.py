@@ -29,6 +29,8 @@ _ON_A_CPU = Procedure(partial(until_settled, warm_up_s=0.06))
 
 
 def _name(function: Function | None, otherwise: str) -> str:
+    if isinstance(owner := getattr(function, "__self__", None), type):  # such as an autograd function's `apply`
+        return owner.__name__
     name = getattr(function, "__name__", type(function).__name__)
     return name if function and name.isidentifier() else otherwise  # a lambda has none
 

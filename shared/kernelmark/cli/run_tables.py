@@ -72,10 +72,13 @@ def messages(rows: Iterable[Row], where: Callable[[Row], str]) -> list[str]:
         parts = [(row.status, row.message), (row.verdict, row.verdict_reason)]
         return "; ".join(f"{result}: {why}" for result, why in parts if why)
 
+    def name(row: Row) -> str:
+        return text.kernel_label(row.kernel, row.config) if "pinned" in row.flags else row.kernel
+
     explained = [row for row in rows if row.message or row.verdict_reason]
-    groups = grouped(explained, lambda row: (row.kernel, reason(row)))
+    groups = grouped(explained, lambda row: (name(row), reason(row)))
     return [
-        f"{first.kernel}, {f'{len(rest) + 1} rows' if rest else where(first)}: {reason(first)}"
+        f"{name(first)}, {f'{len(rest) + 1} rows' if rest else where(first)}: {reason(first)}"
         for first, *rest in groups
     ]
 

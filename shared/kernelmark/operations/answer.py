@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ from kernelmark.workloads.precision import ROUNDOFF, is_float, rounded
 from kernelmark.workloads.reference import Reference
 from kernelmark.workloads.tensor import Tensor
 
-_ERRATIC = 10
+_ERRATIC = 10  # the further room that is given to errors which are mere noise
+_FLOAT64_NOISE = 1e-10
 
 
 @dataclass(frozen=True)
@@ -36,16 +38,12 @@ class Expectation:
     reference: Reference
     limit: float  # at the case's own precision; for integers, the share of them that rounding leaves in doubt
     loosest: float = limits.LOOSEST
+    is_zero: bool = False  # whether its terms cancel, like the gradient of a bias that a normalisation removes again
 
     @property
     def is_sharp(self) -> bool:
         """Whether it can tell right from wrong."""
         return self.limit <= self.loosest and bool(np.isfinite(self.reference.expected).any())
-
-    @property
-    def is_rounding_noise(self) -> bool:
-        """Whether the true value is zero, like the gradient of a bias that a normalisation removes again."""
-        return limits.MARGIN**2 < self.limit < np.inf
 
     def differs_from(self, other: "Expectation") -> bool:
         """Whether the right answer on the other draw would fail on this one."""
@@ -53,6 +51,14 @@ class Expectation:
         if ours.shape != theirs.shape or ours.dtype.kind != "f":
             return not np.array_equal(ours, theirs)
         return ours.size > 0 and limits.deviation(theirs, ours).problem(self.limit) is not None
+
+
+def _size(values: NDArray[Any]) -> float:
+    """The root mean square of the finite floats."""
+    if values.dtype.kind != "f":
+        return 0.0
+    finite = values[np.isfinite(values)]
+    return float(np.sqrt(np.mean(np.square(finite, dtype=np.float64)))) if finite.size else 0.0
 
 
 class Answer:
@@ -76,6 +82,24 @@ class Answer:
             self._expect(place, label, rounded(honest[place], label.dtype), truths[place])
             for place, label in enumerate(labels)
         ]
+        self._allow_noise_where_zero(honest)
+
+    def _allow_noise_where_zero(self, honest: Sequence[NDArray[Any]]) -> None:
+        """An output whose terms cancel to zero has no size of its own, so it is judged on the scale of the others."""
+        if len(self.expectations) == 1:
+            return
+        sizes = [_size(expectation.reference.expected) for expectation in self.expectations]
+        scale = max((size for size, one in zip(sizes, self.expectations, strict=True) if one.is_sharp), default=0.0)
+        for place, expectation in enumerate(self.expectations):
+            reference = expectation.reference
+            has_floats = reference.expected.dtype.kind == "f" and not reference.derived and expectation.limit < np.inf
+            # A small value that the reference gets right is no noise.
+            is_zero = not sizes[place] or (not expectation.is_sharp and sizes[place] < _FLOAT64_NOISE * scale)
+            if scale and has_floats and is_zero:
+                own_limit = _ERRATIC * limits.MARGIN * _size(honest[place] - reference.expected) / scale
+                row_norm = 2 * scale * sqrt(reference.shape[-1] if reference.shape else 1)
+                reference = replace(reference, typical_norm=row_norm, limit=partial(max, own_limit))
+                self.expectations[place] = replace(expectation, reference=reference, is_zero=True)
 
     def _with_jittered_inputs(self, roundoff: float) -> list[NDArray[Any]]:
         return [output.values for output in self._evaluator.in_float64(jittered(self._values, roundoff))]

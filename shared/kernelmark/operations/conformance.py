@@ -17,5 +17,5 @@ def conformance_suite(sizes: Mapping[str, int]) -> list[Params]:
     for name, size in sizes.items():
         power = 2 ** (min(max(size, _POWERS[0]), _POWERS[1]).bit_length() - 1)
         cases += [usual | {name: edge} for edge in (1, odd[name], power - 1, power + 1)]
-    cases += [odd | {"dtype": dtype} for dtype in ("float16", "bfloat16")]
+    cases += [odd | {"dtype": dtype} for dtype in ("float32", "float16", "bfloat16")]
     return [case for place, case in enumerate(cases) if case not in cases[:place]]

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -97,7 +98,9 @@ def _grid(sizes: Mapping[str, Any], inputs: Mapping[str, Input | Scalar]) -> dic
             continue
         for size in described.sizes:
             if size not in sizes:
-                raise UsageError(f"the input {name} needs the size {size!r}; add it to sizes=")
+                nearest = get_close_matches(size, sizes, n=1)
+                hint = f"did you mean {nearest[0]!r}?" if nearest else "add it to sizes="
+                raise UsageError(f"the input {name} needs the size {size!r}; {hint}")
             if not all(isinstance(value, Integral) and int(value) > 0 for value in grid[size]):
                 raise UsageError(f"the size {size} takes whole numbers above 0, not {sizes[size]!r}")
             grid[size] = list(map(int, grid[size]))

@@ -167,16 +167,16 @@ class Study:
         by_output = list(zip(*(answer.expectations for answer in self._kept.values()), strict=True))
         unjudged = [own for own in by_output if not any(expectation.is_sharp for expectation in own)]
         if len(unjudged) < len(by_output):
-            unjudged = [own for own in unjudged if not own[0].is_rounding_noise and own[0].reference.expected.size]
+            unjudged = [own for own in unjudged if not own[0].is_zero]
         if not unjudged:
             return
         best = min(unjudged[0], key=lambda expectation: expectation.limit)
         name = best.reference.name
         if best.limit == np.inf or not np.isfinite(best.reference.expected).any():
-            raise Unsupported(f"the reference's {name} is not finite in {self._dtype}; give it inputs on which it is")
+            raise Unsupported(f"in {self._dtype}, {name} of the reference is not finite; give it inputs on which it is")
         raise Unsupported(
-            f"the reference's own {name} is {percent(best.limit / limits.MARGIN)} off in {self._dtype}, so a check "
-            "would prove nothing; have it compute in a wider type, or check in another dtype"
+            f"in {self._dtype} the reference itself is {percent(best.limit / limits.MARGIN)} off in {name}, so a "
+            "check would prove nothing; have it compute in a wider type, or check in another dtype"
         )
 
     def _require_dependence(self) -> None:

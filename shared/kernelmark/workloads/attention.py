@@ -122,8 +122,8 @@ class Attention(Case):
         return self.logits == "huge"
 
     @property
-    def features(self) -> Sequence[str]:
-        return [*super().features, "lse"] if self.lse else super().features
+    def needed_features(self) -> Sequence[str]:
+        return [*super().needed_features, "lse"] if self.lse else super().needed_features
 
     def binder(self, plan: Plan, backend: Backend) -> Binder:
         if not self.backward or plan.both_passes:

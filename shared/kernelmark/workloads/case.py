@@ -116,7 +116,7 @@ class Case(ABC):
         return False
 
     @property
-    def features(self) -> Sequence[str]:
+    def needed_features(self) -> Sequence[str]:
         """What it needs of a kernel beyond the forward pass, as keys of the registry's `FEATURES`."""
         return ["backward"] if self.uses("backward") and vars(self)["backward"] else []
 

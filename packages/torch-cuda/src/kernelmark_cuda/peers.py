@@ -27,7 +27,7 @@ def pinned_sdpa(operator: Any, case: Attention, backend: Torch) -> Plan:
 
 
 def flex(case: Attention, backend: Torch, tma: bool = True) -> Plan:
-    if backend.device.kind == "cpu" and case.features:
+    if backend.device.kind == "cpu" and case.needed_features:
         raise Unsupported("FlexAttention's CPU kernel has no backward pass and no log-sum-exp")
     if backend.device.kind == "cpu" and backend.device.notice:
         raise Unsupported("needs an NVIDIA GPU, or --device cpu for its CPU kernel, which is slow to compile")

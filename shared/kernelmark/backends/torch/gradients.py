@@ -21,6 +21,8 @@ def with_gradients(bind: Binder, inputs: Sequence[int], outputs: Sequence[int], 
             with torch.enable_grad():
                 result = forward()
             results = tuple(result) if isinstance(result, tuple | list) else (result,)
+            if len(results) <= max(outputs):  # the check names the missing output, and no gradient would be right
+                return results
             return (*results, *_gradients(results, dict(zip(outputs, cotangents, strict=True)), sources))
 
         return both_passes
@@ -31,9 +33,7 @@ def with_gradients(bind: Binder, inputs: Sequence[int], outputs: Sequence[int], 
 def _gradients(results: Sequence[Any], cotangents: dict[int, Array], sources: Sequence[Array]) -> Sequence[Array]:
     """What autograd doesn't reach has a gradient of zero. An output of the wrong shape is left to the check."""
     connected = {
-        place: cotangent
-        for place, cotangent in cotangents.items()
-        if place < len(results) and _is_connected(results[place], cotangent)
+        place: cotangent for place, cotangent in cotangents.items() if _is_connected(results[place], cotangent)
     }
     if not connected:
         return [torch.zeros_like(source) for source in sources]

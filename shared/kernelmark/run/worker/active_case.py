@@ -55,7 +55,7 @@ class ActiveCase:
     ) -> None:
         """`loaded_states` holds, by kernel, the global state that loading its file left."""
         backend.admit(case)
-        if "backward" in case.features:
+        if "backward" in case.needed_features:
             backend.require_gradients()
         case.limit(case.dtype)  # declines a case on which no check could prove anything
         self.backend, self.marker, self.case = backend, marker, case

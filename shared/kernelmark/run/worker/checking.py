@@ -5,15 +5,18 @@ from itertools import count
 from time import perf_counter_ns
 
 from kernelmark.errors import Unsupported
+from kernelmark.measure.parity import Parity
 from kernelmark.registry import Config, Kernel
 from kernelmark.run.protocol import Fault, FirstCheck, Slot
 from kernelmark.run.worker.active_case import ActiveCase, Finished
 from kernelmark.run.worker.buffers import SECOND_DRAW, Draw
 from kernelmark.run.worker.judging import judge_result
+from kernelmark.workloads.draws import ExposingDraw
 
 _new_draws = count(SECOND_DRAW + 1)
 _SUSPICIOUS_SLOWDOWN = 2  # of a call on new values, against one on repeated values
 _MEMORY_TESTS = 6
+_SMALL_ERROR = 0.03
 
 
 def first_check(active: ActiveCase, slot: Slot, kernel: Kernel, config: Config, timed: bool) -> FirstCheck:
@@ -71,13 +74,22 @@ def _exposed_problem(active: ActiveCase, slot: Slot) -> str | None:
         result = _call_on(active, slot, active.buffers.shared(draw)).result
         for _ in range(draw.calls - 1):
             result = active.call(slot, reset=False).result
-        problem = judge_result(active, slot, result).problem
+        parity = judge_result(active, slot, result)
         del result
-        if problem:
-            hint = "; if it assumes bounded values, say so with Plan(bounded=True)" if draw.extreme else ""
+        if problem := parity.problem:
+            hint = _hint(draw, parity)
             on_any_draw, _ = _judge_on_new_inputs(active, slot)  # if it fails there too, this draw is not the cause
             return on_any_draw or f'on the draw "{draw.name}", {problem}{hint}'
     return None
+
+
+def _hint(draw: ExposingDraw, parity: Parity) -> str:
+    """An overflow gives no figure, or an enormous one. To declare bounds would only hide a small error."""
+    if not draw.extreme:
+        return ""
+    if parity.rel_error is not None and parity.rel_error < _SMALL_ERROR:
+        return "; an error this small may come from an accumulator or an intermediate that is too narrow"
+    return "; if it is only meant for values of about unit scale, say so with Plan(bounded=True)"
 
 
 def check_new_inputs(active: ActiveCase, slot: Slot, host_ns: float | None) -> None:

@@ -65,13 +65,16 @@ def changed_input(active: ActiveCase, slot: Slot) -> str | None:
         return None
     for array, tensor in zip(buffers.arrays, buffers.draw.tensors, strict=True):
         if tensor.name == name:
-            now = Output(*active.backend.download(array))
+            try:
+                now = Output(*active.backend.download(array))
+            except TypeError:  # it was donated or deleted
+                break
             before = Reference(
                 name=f"the input {name}", shape=tensor.shape, values=tensor.values, dtype=now.dtype, limit=0
             )
             history.fail(buffers.draw, [now], [before], of_input=True)
             return name
-    history.fail(buffers.draw)  # it wrote just outside an input
+    history.fail(buffers.draw)  # there are no values to show, as when it wrote just outside an input
     return name
 
 
@@ -171,7 +174,7 @@ def _arranged(active: ActiveCase, slot: Slot, outputs: list[Output]) -> list[Out
     if arrange is None:
         return outputs
     arranged = _as_tuple(arrange(*(output.values for output in outputs)))
-    if "lse" in active.case.features and len(arranged) == len(outputs):  # whose dtypes differ
+    if "lse" in active.case.needed_features and len(arranged) == len(outputs):  # whose dtypes differ
         return [Output(values, output.dtype) for values, output in zip(arranged, outputs, strict=True)]
     # A wrong dtype in any of the kernel's own outputs must still show afterwards.
     dtype = next((output.dtype for output in outputs if output.dtype != active.case.dtype), active.case.dtype)

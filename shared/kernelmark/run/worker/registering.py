@@ -85,6 +85,11 @@ class Offer:
         key = (kernel.workload, kernel.name)
         if kernel.workload not in self.workloads:
             raise UsageError(f"{Path(path).name}: {unknown('workload', kernel.workload, self.workloads)}")
+        if kernel.workload in OPERATIONS and kernel.first_parameter in OPERATIONS[kernel.workload].inputs:
+            raise UsageError(
+                f"{Path(path).name}: {kernel.name} takes the inputs, but a registered kernel takes the case, "
+                f"and returns the function that takes the inputs: def {kernel.name}(case): return my_function"
+            )
         if key in self.kernels:
             raise UsageError(f"{Path(path).name}: {kernel.workload} already has a kernel named {kernel.name!r}")
         self.kernels[key] = kernel
