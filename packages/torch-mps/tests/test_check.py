@@ -149,3 +149,16 @@ def test_named_tuples_and_ties():
 
     x = torch.randn(32, 256, dtype=torch.bfloat16)
     check(flipped, reference=top, args=(x,), ties=lambda indices, x: x.gather(-1, indices))
+
+
+def test_a_module_is_not_left_with_what_it_kept_from_the_truths_run():
+    class Remembering(nn.Linear):
+        def forward(self, x):
+            self.hidden = super().forward(self.hidden.copy_(x))
+            return self.hidden.clone()
+
+    model = Remembering(4, 4)
+    model.hidden = torch.empty(8, 4)
+    with torch.no_grad():
+        check(lambda x: nn.Linear.forward(model, x), reference=model, args=(torch.randn(8, 4),))
+    assert model.hidden.dtype == torch.float32

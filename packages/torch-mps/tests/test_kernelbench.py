@@ -74,8 +74,8 @@ def test_a_folder_of_solutions_gives_fast_p(tmp_path):
 
 
 def test_only_literal_integers_are_parameters():
-    source = "a = 2 * 3\nb, c = 4, -1\nd = e = 5\nf = (1, 2)\ng = a\nh = 0.5\ni = True\nj.k = 1"
-    assert sizes(ast.parse(source)) == {"a": 6, "b": 4, "c": -1, "d": 5, "e": 5, "f": [1, 2]}
+    source = "a = 2 * 3\nb, c = 4, -1\nd = e = 5\nf = (1, 2)\ng = a\nh = 0.5\ni = True\nj.k = 1\nm = [7, 8]"
+    assert sizes(ast.parse(source)) == {"a": 6, "b": 4, "c": -1, "d": 5, "e": 5, "f": [1, 2], "m": [7, 8]}
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,8 @@ class ReferenceBackend(Backend):
         """Whether this is an array on the device."""
 
     @contextmanager
-    def in_float64(self) -> Iterator["ReferenceBackend"]:
-        """Meanwhile, a function computes in float64 on the backend that this gives, whatever it closes over."""
+    def in_float64(self, function: Any) -> Iterator["ReferenceBackend"]:
+        """Meanwhile, the function computes in float64 on the backend that this gives, whatever it closes over."""
         yield self
 
     def as_usually_run(self, function: Callable[..., Any], scalars: Sequence[int]) -> Callable[..., Any]:

@@ -99,14 +99,15 @@ class Evaluator:
             return self._run(backend, [backend.upload(tensor) for tensor in tensors])
 
     def in_float64(self, values: Sequence[NDArray[Any]]) -> list[Output]:
-        with _explaining(self.operation.backend, in_float64=True), self.operation.backend.in_float64() as backend:
+        own, reference = self.operation.backend, self.operation.reference
+        with _explaining(own, in_float64=True), own.in_float64(reference) as backend:
             return self._run(backend, _widened(backend, values))
 
     def scores(self, output: NDArray[Any], values: Sequence[NDArray[Any]]) -> NDArray[Any]:
         """What the user's `ties` function makes of an integer output."""
         operation = self.operation
         assert operation.ties
-        with operation.backend.in_float64() as backend:
+        with operation.backend.in_float64(operation.ties) as backend:
             integers, *arrays = _widened(backend, [output, *values[: len(operation.arguments)]])
             (found,) = _to_host(backend, operation.ties(integers, *operation.assemble(arrays)))
         return found.values.astype(np.float64)

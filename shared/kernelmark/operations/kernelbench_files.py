@@ -12,7 +12,7 @@ from typing import Any
 Size = int | list[int]
 
 _NUMBERED = re.compile(r"(?:level_?(\d+)_)?problem_?(\d+)")  # as in level_1_problem_19_sample_0_kernel.py
-_ARITHMETIC = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.Tuple, ast.operator, ast.unaryop, ast.expr_context)
+_ARITHMETIC = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.Tuple, ast.List, ast.operator, ast.unaryop, ast.expr_context)
 
 
 def _defines(source: str, name: str) -> bool:
@@ -48,7 +48,7 @@ def _level(problem: str) -> str | None:
 
 
 def _is_size(value: Any) -> bool:
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return bool(value) and all(type(item) is int for item in value)
     return type(value) is int
 
@@ -66,7 +66,7 @@ def _literal_assignments(statement: ast.stmt) -> dict[str, Any]:
 
 
 def sizes(tree: ast.Module) -> dict[str, Size]:
-    """A file's top-level integers, and tuples of them."""
+    """A file's top-level integers, and tuples and lists of them."""
     found = {name: value for statement in tree.body for name, value in _literal_assignments(statement).items()}
     return {name: list(v) if isinstance(v, tuple) else v for name, v in found.items() if _is_size(v)}
 
@@ -76,7 +76,9 @@ def with_sizes(tree: ast.Module, chosen: Mapping[str, Any]) -> ast.Module:
     body: list[ast.stmt] = []
     for statement in tree.body:
         body.append(statement)
-        for name in _literal_assignments(statement).keys() & chosen.keys():
-            override = ast.Assign([ast.Name(name, ast.Store())], ast.Constant(chosen[name]))
-            body.append(ast.copy_location(override, statement))
-    return ast.fix_missing_locations(ast.Module(body, []))
+        assigned = _literal_assignments(statement)
+        for name in assigned.keys() & chosen.keys():
+            value = list(chosen[name]) if isinstance(assigned[name], list) else chosen[name]
+            override = ast.parse(f"{name} = {value!r}").body[0]
+            body.append(ast.increment_lineno(override, statement.lineno - 1))
+    return ast.Module(body, [])

@@ -117,7 +117,7 @@ class JaxArrays(ReferenceBackend):
         return bind_both
 
     @contextmanager
-    def in_float64(self) -> Iterator[ReferenceBackend]:
+    def in_float64(self, function: Any) -> Iterator[ReferenceBackend]:
         """On the CPU, since a TPU has no float64."""
         cpu = jax.local_devices(backend="cpu")[0]
         with jax.enable_x64(True), jax.default_device(cpu):

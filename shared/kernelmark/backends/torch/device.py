@@ -15,7 +15,7 @@ from kernelmark.backend import HOST_TIMER, Array, Binder, Call, Device, Settings
 from kernelmark.backends.host import COPIED_FLOATS, checksum, cpu_name, peak_bandwidth, peak_flops
 from kernelmark.backends.reference import ReferenceBackend
 from kernelmark.backends.torch import gradients
-from kernelmark.backends.torch.float64 import computing_in_float64
+from kernelmark.backends.torch.float64 import computing_in_float64, keeping_attributes
 from kernelmark.backends.torch.switches import switches
 from kernelmark.errors import Unsupported, UsageError
 from kernelmark.registry import PRECISIONS
@@ -97,10 +97,10 @@ class Torch(ReferenceBackend):
         return flat.as_strided(shape, strides)
 
     @contextmanager
-    def in_float64(self) -> Iterator[ReferenceBackend]:
+    def in_float64(self, function: Any) -> Iterator[ReferenceBackend]:
         on_host = self.torch_device.type == "mps"  # which has no float64
         backend = Cpu(Settings()) if on_host else self
-        with computing_in_float64(on_host):
+        with keeping_attributes(function), computing_in_float64(on_host):
             yield backend
 
     def with_gradients(

@@ -70,3 +70,17 @@ def computing_in_float64(on_host: bool) -> Iterator[None]:
         stack.enter_context(running_eagerly())
         stack.enter_context(_Widen(on_host))
         yield
+
+
+@contextmanager
+def keeping_attributes(function: Any) -> Iterator[None]:
+    """A module may keep a result for its next call, such as a hidden state. It must not be left with a float64 one."""
+    root = getattr(function, "__wrapped__", function)
+    modules = list(root.modules()) if isinstance(root, torch.nn.Module) else []
+    saved = [(held, dict(held)) for module in modules for held in (vars(module), module._buffers)]
+    try:
+        yield
+    finally:
+        for held, before in saved:
+            held.clear()
+            held.update(before)
