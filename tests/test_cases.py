@@ -96,6 +96,6 @@ def test_a_broken_suite_file_is_named_with_the_cause(content, cause):
 
 
 def test_a_case_pattern_spells_a_boolean_as_set_does(cli):
-    arguments = ("attention", "--suite", "conformance", "--case", "lse=true", "--format", "json")
+    arguments = ("attention", "--suite", "conformance-backward", "--case", "lse=true", "--format", "json")
     rows = cli("run", *arguments).rows
     assert {(row["params"]["lse"], row["status"]) for row in rows} == {(True, "unsupported")}

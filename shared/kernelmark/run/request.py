@@ -68,13 +68,23 @@ class Request:
             if isinstance(values, str) or not isinstance(values, Sequence):
                 raise UsageError(f"{name} takes a list, such as [{values!r}]")
         if self.backend == "auto":
-            from kernelmark.run.backend_choice import choose_backend
+            object.__setattr__(self, "backend", self._backend_of_the_files())
 
-            object.__setattr__(self, "backend", choose_backend(self.sources))
+    def _backend_of_the_files(self) -> str:
+        from kernelmark.run.backend_choice import choose_backend
+
+        try:
+            sources = self._read_sources()
+        except UsageError:  # a file may be written only later, and is named when the request runs
+            sources = {}
+        return choose_backend(sources)
 
     @cached_property
     def sources(self) -> dict[str, str]:
         """The text of each kernel file, read once."""
+        return self._read_sources()
+
+    def _read_sources(self) -> dict[str, str]:
         sources = {}
         for path in (file for given in self.load for file in _files(Path(given))):
             try:
