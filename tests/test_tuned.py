@@ -53,6 +53,7 @@ def test_each_schedules_error_in_float32_against_the_plain_forms(spectrum, sched
         (64, 256, CPU, "plain"),
         (512, 512, CPU, "single"),
         (2048, 2048, CPU, "paired"),
+        (2048, 2048, tuned.Target(slow_sums=True), "single"),
         (4096, 1024, CPU, "gram"),
         (1024, 4096, GPU_IN_16_BITS, "plain"),
         (8192, 32768, GPU_IN_16_BITS, "single"),

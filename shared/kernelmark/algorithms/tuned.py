@@ -32,6 +32,7 @@ class Target:
 
     accelerator: bool = False
     coarse: bool = False  # whether the plain form multiplies in 16 bits, which is quicker there than float32
+    slow_sums: bool = False  # whether sums run on one thread, so that the many in paired steps cost more than they save
 
 
 def widened(function: Function, case: Case, framework: Framework) -> Function:
@@ -66,7 +67,7 @@ def choose_schedule(case: NewtonSchulz, target: Target, panel: int, schedule: st
     if case.steps > 1 and not target.coarse:
         if _gram_pays(rows, cols, target):
             return "gram"
-        if several_panels and rows >= _FEWEST_ROWS_FOR_PAIRS:
+        if several_panels and rows >= _FEWEST_ROWS_FOR_PAIRS and not target.slow_sums:
             return Schedule.choose(rows, cols, case.steps, pairs=True).name
     return "single" if several_panels else "plain"
 

@@ -58,7 +58,7 @@ def _add_product(term: Array, a: Array, b: Array, *, beta: float, alpha: float =
 
 
 _IN_PLACE = replace(FRAMEWORK, add_product=_add_product, accumulate=_accumulate)
-_CPU = tuned.Target()
+_CPU = tuned.Target(slow_sums=True)
 
 
 @kernel(
