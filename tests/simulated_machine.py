@@ -1,6 +1,7 @@
 """The whole of a case's sequence, in the test's own process and on a clock that only kernels advance."""
 
 from datetime import UTC, datetime
+from random import Random
 
 from kernelmark.backends.numpy.device import NumPy
 from kernelmark.backends.threads import CpuWaits
@@ -22,10 +23,18 @@ class Machine:
     def __init__(self, monkeypatch):
         self._monkeypatch = monkeypatch
         self.ns = self._waited_ns = 0
+        self.glances = self.busy_glances = (
+            0  # at the kernels' threads: those so far, and those that will find them busy
+        )
         self.peak_flops = SMALL.flops() / 1e-3  # so a call on `SMALL` can't take much under 1 ms
         for module in ("backend", "run.worker.active_case", "run.worker.repeating"):
             monkeypatch.setattr(f"kernelmark.{module}.perf_counter_ns", self._read_clock)
-        monkeypatch.setattr("kernelmark.run.worker.answering.perf_counter", lambda: self.ns / 1e9)
+        for module in ("answering", "explaining"):
+            monkeypatch.setattr(f"kernelmark.run.worker.{module}.perf_counter", lambda: self.ns / 1e9)
+        for module in ("worker_life", "ab_case"):  # they shuffle the order of samples
+            monkeypatch.setattr(f"kernelmark.run.control.{module}.Random", lambda seed=None: Random(0))
+        monkeypatch.setattr("kernelmark.run.control.ab_case.monotonic", lambda: self.ns / 1e9)
+        monkeypatch.setattr("kernelmark.backends.threads._work_meanwhile", self._glance)
         monkeypatch.setattr(CpuWaits, "take", self._take_waits)
         monkeypatch.setattr(NumPy, "peaks", lambda _: ({"float32": self.peak_flops}, None))
 
@@ -36,6 +45,12 @@ class Machine:
     def _take_waits(self):
         waited_ns, self._waited_ns = self._waited_ns, 0
         return waited_ns
+
+    def _glance(self, threads):
+        busy = bool(threads and self.busy_glances)
+        self.glances += 1
+        self.busy_glances -= busy
+        return busy
 
     def work(self, ms):
         self.ns += int(ms * 1e6)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 
 from kernelmark.api.callers_backend import Borrowed
 from kernelmark.backend import Ecosystem, Settings
-from kernelmark.backends.threads import thread_ids
 from kernelmark.registry import Kernel, Plan
 from kernelmark.results.tuned import Winners
 from kernelmark.run.control.in_process import InProcess
@@ -14,6 +13,7 @@ from kernelmark.run.marker import Marker
 from kernelmark.run.plan.candidate import Candidate
 from kernelmark.run.protocol import Peaks, UserFiles, WorkerInfo
 from kernelmark.run.request import Request
+from kernelmark.run.worker.active_case import Lingering
 from kernelmark.run.worker.registering import Offer
 from kernelmark.run.worker.server import Server
 from kernelmark.workloads import Case
@@ -33,7 +33,7 @@ class _InlineServer(Server):
 
     def open(self, ecosystem: Ecosystem, settings: Settings, files: UserFiles, host_memory: int) -> WorkerInfo:
         self.backend.host_memory = host_memory
-        self._framework_threads = thread_ids()
+        self._lingering = Lingering()
         return self.describe()
 
     def peaks(self) -> Peaks:

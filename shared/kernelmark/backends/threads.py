@@ -9,7 +9,7 @@ import threading
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from time import perf_counter, perf_counter_ns, process_time_ns, sleep, thread_time_ns
+from time import perf_counter_ns, process_time_ns, sleep, thread_time_ns
 from typing import Self
 
 _TASKS = Path("/proc/self/task")
@@ -88,11 +88,21 @@ def _work_meanwhile(threads: Collection[int]) -> bool:
     return ran_ns() - before > _BUSY_SHARE * _GLANCE_S * 1e9 or any(map(_wants_a_cpu, threads))
 
 
-def seconds_to_rest(threads: Collection[int]) -> float | None:
-    """How long these threads go on working from now. None if they don't stop."""
-    start, busy_s = perf_counter(), 0.0
-    while _work_meanwhile(threads):
-        busy_s = perf_counter() - start
-        if busy_s > PATIENCE_S:
-            return None
-    return busy_s
+class KernelThreads:
+    """The threads that kernels have started. Those that exist when this is made are the framework's own."""
+
+    def __init__(self) -> None:
+        self._framework = thread_ids()
+
+    def alive(self) -> set[int]:
+        return thread_ids() - self._framework
+
+    def wait_for_rest(self) -> int | None:
+        """Return once they are at rest, with the number of glances that found them working. None if they don't stop.
+
+        Patience is counted in glances, so that time for which this process was held up is not held against them.
+        """
+        for glances in range(round(PATIENCE_S / _GLANCE_S) + 1):
+            if not _work_meanwhile(self.alive()):
+                return glances
+        return None

@@ -8,6 +8,7 @@ from time import perf_counter_ns
 from typing import Any, NamedTuple
 
 from kernelmark.backend import Array, Backend, Binder, Call, State
+from kernelmark.backends.threads import KernelThreads
 from kernelmark.errors import Unsupported
 from kernelmark.measure.parity import Parity
 from kernelmark.registry import Config, Kernel, Plan
@@ -26,12 +27,13 @@ from kernelmark.workloads.precision import ROUNDOFF
 class ReadyKernel:
     """A kernel whose set-up has run."""
 
+    name: str
     plan: Plan
     binder: Binder  # the plan's call as the case wants it, such as with its backward pass
     precision: str  # the coarser of the case's dtype and what the plan declares
     limit: float  # the relative error allowed at that precision
     state: State  # the framework's switches, as the kernel last left them
-    linger_s: float = 0.0  # how long its threads go on working after a call
+    restless: bool = False  # whether its threads have once outlasted the wait for them
     returns_an_input: bool = False  # whether an output has been a view of an input
     passed: dict[Hashable, Parity] = field(default_factory=dict)  # large outputs, by draw and fingerprint
     call: Call | None = None
@@ -40,6 +42,14 @@ class ReadyKernel:
 
     def unbind(self) -> None:
         self.call, self.bound_to = None, ()
+
+
+@dataclass
+class Lingering:
+    """Which kernels' threads go on working after a call. One look can miss that, so it is kept from case to case."""
+
+    threads: KernelThreads = field(default_factory=KernelThreads)
+    seen_in: set[tuple[str, str]] = field(default_factory=set)  # by workload and name; all hosts agree on it
 
 
 class Finished(NamedTuple):
@@ -51,7 +61,12 @@ class Finished(NamedTuple):
 
 class ActiveCase:
     def __init__(
-        self, backend: Backend, marker: Marker, case: Case, loaded_states: Mapping[str, State] | None = None
+        self,
+        backend: Backend,
+        marker: Marker,
+        case: Case,
+        loaded_states: Mapping[str, State] | None = None,
+        lingering: Lingering | None = None,
     ) -> None:
         """`loaded_states` holds, by kernel, the global state that loading its file left."""
         backend.admit(case)
@@ -62,6 +77,7 @@ class ActiveCase:
         self.buffers = Buffers(backend, case)
         self.kernels: dict[Slot, ReadyKernel] = {}
         self.last_sampled = NOBODY
+        self.lingering = lingering or Lingering()
         self._loaded_states = loaded_states or {}
 
     @cached_property
@@ -87,7 +103,7 @@ class ActiveCase:
                 raise Unsupported("the kernel assumes bounded values, and this case's are extreme")
             binder = self.case.binder(plan, self.backend)
             precision = max(self.case.dtype, plan.precision or self.case.dtype, key=ROUNDOFF.__getitem__)
-            self.kernels[slot] = ReadyKernel(plan, binder, precision, self.case.limit(precision), state)
+            self.kernels[slot] = ReadyKernel(kernel.name, plan, binder, precision, self.case.limit(precision), state)
         return self.kernels[slot]
 
     def bind(self, slot: Slot) -> Call:

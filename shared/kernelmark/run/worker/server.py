@@ -14,7 +14,6 @@ import numpy as np
 
 from kernelmark import __version__
 from kernelmark.backend import Backend, Ecosystem, Settings, Timing
-from kernelmark.backends.threads import thread_ids
 from kernelmark.measure import contract
 from kernelmark.measure.diagnosis import Diagnosis
 from kernelmark.registry import KERNELS, Config, Kernel
@@ -33,7 +32,7 @@ from kernelmark.run.protocol import (
 )
 from kernelmark.run.used_code import Code
 from kernelmark.run.worker import checking, explaining, repeating, timing
-from kernelmark.run.worker.active_case import ActiveCase
+from kernelmark.run.worker.active_case import ActiveCase, Lingering
 from kernelmark.run.worker.legality.rules import rule_for
 from kernelmark.run.worker.own_state import own_state
 from kernelmark.run.worker.registering import Offer
@@ -46,6 +45,7 @@ class Server:
     backend: Backend
     user_code: UserCode
     offer: Offer
+    _lingering: Lingering
 
     def __init__(self, marker: Marker) -> None:
         self.marker = marker
@@ -53,7 +53,6 @@ class Server:
         self.last_error: Exception | None = None  # for a caller in the same process
         self._running: dict[Slot, tuple[str, str]] = {}  # the kernel in each slot
         self._active: ActiveCase | None = None
-        self._framework_threads: set[int] = set()
 
     @property
     def has_case(self) -> bool:
@@ -70,7 +69,7 @@ class Server:
         self.backend.host_memory = host_memory
         for module in ecosystem.kernels:
             import_module(module)
-        self._framework_threads = thread_ids()
+        self._lingering = Lingering()  # now that the framework has started its own threads
         self.user_code = UserCode(files, frameworks=["numpy", *self.backend.device.versions])
         self.offer = Offer(self.backend, ecosystem.name, workloads_of(ecosystem), KERNELS.values())
         with self.marker.running(USER_FILE):
@@ -159,7 +158,8 @@ class Server:
         made = self._make(case)
         if self._active is None or self._active.case != made:
             self._active = None  # free the last case's arrays first
-            self._active = ActiveCase(self.backend, self.marker, made, self.offer.states.get(made.workload))
+            states = self.offer.states.get(made.workload)
+            self._active = ActiveCase(self.backend, self.marker, made, states, self._lingering)
         self._active.kernels.clear()
 
     def check(self, slot: Slot, kernel: str, config: Config, timed: bool) -> FirstCheck:
@@ -169,7 +169,7 @@ class Server:
         )
 
     def threads_come_to_rest(self, slot: Slot) -> bool:
-        return timing.threads_come_to_rest(self.active, slot, self._framework_threads)
+        return timing.threads_come_to_rest(self.active, slot)
 
     def check_many_calls(self, slot: Slot, budget_s: float) -> CheckedCalls:
         return repeating.check_before_timing(self.active, slot, budget_s)

@@ -5,10 +5,9 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from itertools import groupby
 from operator import itemgetter
-from time import sleep
 
 from kernelmark.backend import Job, Timing
-from kernelmark.backends.threads import CpuWaits, seconds_to_rest, thread_ids
+from kernelmark.backends.threads import CpuWaits
 from kernelmark.run.marker import NOBODY
 from kernelmark.run.protocol import Fault, Slot
 from kernelmark.run.worker.active_case import ActiveCase
@@ -56,26 +55,48 @@ def take_samples(active: ActiveCase, schedule: list[tuple[Slot, int]]) -> list[T
     ]
 
 
+def _lingers(active: ActiveCase, slot: Slot) -> bool:
+    """Whether a sample must allow for this kernel's threads. One that a device's own timer takes need not."""
+    kernel = active.kernels.get(slot)
+    if kernel is None or active.backend.timer != "host":
+        return False
+    return (active.case.workload, kernel.name) in active.lingering.seen_in
+
+
+def _wait_for_last_kernel(active: ActiveCase, slot: Slot) -> None:
+    """Make it this kernel's turn, once the last one's threads are at rest. Each host waits for its own."""
+    last, active.last_sampled = active.last_sampled, slot
+    if last != slot and _lingers(active, last) and active.lingering.threads.wait_for_rest() is None:
+        active.kernels[last].restless = True
+
+
 def _take_over(active: ActiveCase, slot: Slot) -> None:
-    """Let the last kernel's threads come to rest, and wake this one's. A device's own timer needs neither."""
-    previous = active.kernels.get(active.last_sampled)
-    kernel, active.last_sampled = active.kernels[slot], slot
-    if previous is None or previous is kernel or active.backend.timer != "host":
-        return
-    if previous.linger_s or kernel.linger_s:
-        sleep(previous.linger_s)
+    """Let the last kernel's threads come to rest, and wake this one's.
+
+    All hosts must make the same calls, so whether there is a waking call depends only on what they have agreed.
+    """
+    last = active.last_sampled
+    _wait_for_last_kernel(active, slot)
+    if last != slot and (_lingers(active, last) or _lingers(active, slot)):
         active.backend.wait(active.bind(slot)())
 
 
-def threads_come_to_rest(active: ActiveCase, slot: Slot, known_threads: set[int]) -> bool:
-    """Find how long, after a call, any threads but the framework's own go on working."""
-    backend = active.backend
-    if not backend.agree(bool(thread_ids() - known_threads)):
+def threads_come_to_rest(active: ActiveCase, slot: Slot) -> bool:
+    """Watch the threads after a call, and note if they linger. False if they don't stop, now or between samples."""
+    backend, kernel, lingering = active.backend, active.kernels[slot], active.lingering
+    restless = backend.agree([other for other, ready in active.kernels.items() if ready.restless])
+    if restless:  # no other kernel may be blamed for their threads
+        return slot not in restless
+    if not backend.agree(bool(lingering.threads.alive())):
         return True
+
+    if lingering.seen_in:  # an earlier kernel's threads would pass for this one's
+        lingering.threads.wait_for_rest()
     active.call(slot, reset=False)
-    linger_s = backend.agree(seconds_to_rest(thread_ids() - known_threads))
-    active.kernels[slot].linger_s = linger_s or 0.0
-    return linger_s is not None
+    busy_glances = backend.agree(lingering.threads.wait_for_rest())
+    if busy_glances != 0:
+        lingering.seen_in.add((active.case.workload, kernel.name))
+    return busy_glances is not None
 
 
 def reallocate(active: ActiveCase, slots: list[Slot]) -> None:
@@ -84,8 +105,8 @@ def reallocate(active: ActiveCase, slots: list[Slot]) -> None:
         kernel.unbind()
     active.buffers.reallocate()
     for slot in slots:
+        _wait_for_last_kernel(active, slot)
         active.call(slot)  # so that no sample pays for binding, or for the first touch of the new memory
-        active.last_sampled = slot
 
 
 def require_unchanged_inputs(active: ActiveCase) -> None:
