@@ -54,6 +54,10 @@ def test_timestamps_must_match_the_host_s_clock(rate, believed):
     assert (problem is None) == believed
 
 
+def test_a_busy_host_does_not_discredit_sound_timestamps():
+    assert timestamps.disagreement(lambda amount: Timing(amount * 9e4, 8e6 + amount * 9e4)) is None
+
+
 def test_the_period_is_applied_and_a_stale_pair_reads_zero(software, monkeypatch):
     monkeypatch.setattr(timestamps, "lib", SimpleNamespace(wgpuQueueGetTimestampPeriod=lambda queue: 1000.0))
     monkeypatch.setattr(software, "_timestamps", timestamps.Timestamps(software._gpu), raising=False)

@@ -10,6 +10,7 @@ from wgpu.backends.wgpu_native._ffi import lib
 from kernelmark.backend import Timing
 
 _LONG_ENOUGH_NS = 5e6  # for a submission's own cost not to count
+_LONGEST_NS = 5e7  # on a busy machine, whose delays can outweigh shorter work
 _ATTEMPTS = 16
 
 
@@ -48,4 +49,6 @@ def disagreement(time_work: Callable[[int], Timing]) -> str | None:
             amount *= 2
         elif plausible(timing) and timing.ns > 0.6 * timing.host_ns:
             return None
+        elif plausible(timing) and timing.host_ns < _LONGEST_NS:
+            amount *= 2
     return f"its timestamps read {timing.ns / 1e6:.3g} ms where the host's clock read {timing.host_ns / 1e6:.3g} ms"
