@@ -42,7 +42,7 @@ def cli():
 
     def run(*arguments, status=0):
         command = [sys.executable, "-m", "kernelmark", *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=200)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600)
         assert done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
         done.rows = json.loads(done.stdout) if "json" in arguments and status != 2 else None
         return done
@@ -64,6 +64,13 @@ def kernels():
         return name
 
     return write
+
+
+@pytest.fixture
+def pausing_kernels(kernels):
+    """Write a kernel file in which `pause(ms)` takes just that long, however busy the machine."""
+    start = Path(__file__).with_name("simulated_pause.py").read_text()
+    return lambda source: kernels(start + textwrap.dedent(source))
 
 
 @pytest.fixture(scope="session")

@@ -25,12 +25,12 @@ def main():
         Path(name).mkdir(exist_ok=True)  # the workers share no folder with the client
         cluster.append(subprocess.Popen([*dask, "worker", address, "--no-nanny", "--nthreads=2", *quiet], cwd=name))
     try:
-        with Client(address, timeout=60) as client:
-            client.wait_for_workers(2, timeout=60)
+        with Client(address, timeout=300) as client:
+            client.wait_for_workers(2, timeout=300)
         for number, (arguments, status) in enumerate(json.loads(sys.argv[1])):
             with open(f"{number}.json", "w") as output:
                 command = [sys.executable, "-m", "kernelmark", *arguments, "--scheduler", address, "--format", "json"]
-                assert subprocess.run(command, stdout=output, timeout=100).returncode == status
+                assert subprocess.run(command, stdout=output, timeout=600).returncode == status
         Path("survivors").write_text(str(sum(worker.poll() is None for worker in cluster[1:])))
     finally:
         for process in cluster:

@@ -5,11 +5,14 @@
 
 import os
 import time
+from functools import partial
 from math import ceil
 from pathlib import Path
 
 from kernelmark.backend import Device, Ecosystem, Timing
 from kernelmark.backends.numpy.device import NumPy
+from kernelmark.measure import contract
+from kernelmark.measure.contract.work import Clock
 from kernelmark.registry import kernel
 
 ECOSYSTEM = Ecosystem(
@@ -35,16 +38,25 @@ class Pretend(NumPy):
             raise RuntimeError(f"no driver in {Path.home()}/lib or /tmp/cache_{os.environ['LOGNAME']}")
         self.timer, self.cache = settings.pick_timer({"device": ("warm",)})
         self.device = Device(name="Pretend", kind="gpu")
-        self.idle_at = self.worked = 0
+        self.now = self.idle_at = self.worked = 0
+
+        # The checks read this backend's own clock, so the machine's load can't hide a fault or invent one.
+        clock = Clock(lambda: self.now, lambda seconds: self.spend(1e9 * seconds))
+        contract.check_timer = partial(contract.check_timer, clock=clock)
+        contract.check_backend = partial(contract.check_backend, clock=clock)
+
+    def spend(self, ns):
+        self.now += ns
 
     def launch(self, x):
         ns = 30_000 + 100 * x.size
-        self.idle_at = max(self.idle_at, time.perf_counter_ns()) + ns
+        self.spend(5_000)
+        self.idle_at = max(self.idle_at, self.now) + ns
         self.worked += ns
         return x @ x.T
 
     def finish(self):
-        time.sleep(max(0, self.idle_at - time.perf_counter_ns()) / 1e9)
+        self.spend(max(0, self.idle_at - self.now) + 10_000)
 
     def wait(self, result):
         if FAULT != "early wait":

@@ -1,7 +1,6 @@
 """`kernelmark.check` and `kernelmark.compare`, on NumPy."""
 
 import random
-import time
 from pathlib import Path
 
 import ml_dtypes
@@ -155,13 +154,13 @@ def test_what_the_reference_writes_is_judged_and_restored_before_every_timed_cal
     np.testing.assert_array_equal(x, normal(8, 8))
 
 
-def test_restoring_an_input_is_not_timed(monkeypatch):
+def test_restoring_an_input_is_not_timed(machine, monkeypatch):
     from kernelmark.run.worker.buffers import Buffers
 
     restore = Buffers.restore_written
-    monkeypatch.setattr(Buffers, "restore_written", lambda self: time.sleep(0.002) or restore(self))
-    (row,) = compare({"double": lambda x: np.multiply(x, 2, out=x)}, (normal(8, 8),))
-    assert row.median_ns < 1e6
+    monkeypatch.setattr(Buffers, "restore_written", lambda self: machine.work(ms=20) or restore(self))
+    (row,) = compare({"double": lambda x: machine.work(ms=1) or np.multiply(x, 2, out=x)}, (normal(8, 8),))
+    assert row.median_ns == pytest.approx(1e6, rel=0.01)
 
 
 def test_only_a_declared_input_is_scratch_space():
@@ -243,17 +242,21 @@ def test_bad_usage_is_named(call, cause):
         call()
 
 
-def test_compare_gives_rows_that_show_as_a_table_and_leaves_no_trace():
+def test_compare_gives_rows_that_show_as_a_table_and_leaves_no_trace(machine):
+    def quick(x):
+        machine.work(ms=1)
+        return softmax(x)
+
     def slow(x):
         random.random(), np.random.random()
-        time.sleep(0.002)
+        machine.work(ms=2)
         return softmax(x)
 
     states = random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]
-    rows = compare({"ref": softmax, "<b>slow": slow, "wrong": lambda x: softmax(x)[::-1]}, (normal(8, 8),))
+    rows = compare({"ref": quick, "<b>slow": slow, "wrong": lambda x: softmax(x)[::-1]}, (normal(8, 8),))
     assert [(row.status, row.verdict) for row in rows] == [("ok", None), ("ok", "slower"), ("wrong", None)]
     assert rows[2].command is None  # no shell can reach these functions
-    assert (rows[1].baseline, rows[1].workload, rows[1].case) == ("ref", "softmax", "x=8:8,dtype=float32")
+    assert (rows[1].baseline, rows[1].workload, rows[1].case) == ("ref", "quick", "x=8:8,dtype=float32")
     assert (rows[1].bytes, rows[1].flops) == (2 * 8 * 8 * 4, None)
     assert states == (random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2])
     assert "<b>slow" in repr(rows)

@@ -22,15 +22,15 @@ def isolated():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a network namespace")
-def test_a_sweep_survives_the_loss_of_a_worker(isolated, kernels, tmp_path):
-    file = kernels(f"""
+def test_a_sweep_survives_the_loss_of_a_worker(isolated, kernels, pausing_kernels, tmp_path):
+    file = pausing_kernels(f"""
         @kernelmark.kernel("gram", space={{"ms": [8, 4, 1, 6]}})
         def mine(case, ms):
             open("worked", "w").close()
             if case.rows == 3 and not os.path.exists({str(tmp_path / "killed")!r}):
                 open({str(tmp_path / "killed")!r}, "w").close()
                 os.kill(os.getppid(), 9)
-            return lambda x: time.sleep(ms / 1000) or x @ x.T
+            return lambda x: pause(ms) or x @ x.T
     """)
     tune = ["tune", "--set", "rows=1", "--load", file, "--exhaustive", "--out", "tuning"]
     run = ["run", "--set", "rows=1,2,3,4,5", "--kernel", "mine", "--baseline", "plain", "--load", file]

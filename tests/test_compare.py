@@ -161,17 +161,27 @@ def test_a_newer_schema_is_refused_by_name():
 SIDES = """
     @kernelmark.kernel("gram")
     def mine(case):
-        wait, fault = float(os.environ.get("MS", 1)) / 1000, os.environ.get("FAULT")
-        return lambda x: os.abort() if fault else time.sleep(wait) or x @ x.T
+        ms, fault = float(os.environ.get("MS", 1)), os.environ.get("FAULT")
+        return lambda x: os.abort() if fault else pause(ms) or x @ x.T
 """
 
 
-def test_ab_finds_a_change_in_an_interpreter_that_has_only_numpy(cli, kernels):
+def test_ab_finds_a_change_in_an_interpreter_that_has_only_numpy(cli, pausing_kernels):
     venv.create("bare", symlinks=True)
     (packages,) = Path("bare").glob("lib/*/site-packages")
     for folder in Path(np.__file__).parents[1].glob("numpy*"):
         (packages / folder.name).symlink_to(folder)
-    arguments = ["--set", "rows=8", "--load", kernels(SIDES), "--kernel", "mine", "--processes", 5, "--fail-on-slower"]
+    arguments = [
+        "--set",
+        "rows=8",
+        "--load",
+        pausing_kernels(SIDES),
+        "--kernel",
+        "mine",
+        "--processes",
+        5,
+        "--fail-on-slower",
+    ]
     (change,) = cli(
         "ab", *arguments, "--after", "bare/bin/python", "--after-env", "MS=5", "--format", "json", status=1
     ).rows
@@ -181,8 +191,8 @@ def test_ab_finds_a_change_in_an_interpreter_that_has_only_numpy(cli, kernels):
     assert cli("compare", "reports/runs", "reports/runs", "--format", "json").rows[0]["ratio"] == change["ratio"]
 
 
-def test_ab_shows_a_kernel_that_the_change_broke(cli, kernels):
-    arguments = ["--set", "rows=8", "--load", kernels(SIDES), "--processes", 2, "--after-env", "FAULT=1"]
+def test_ab_shows_a_kernel_that_the_change_broke(cli, pausing_kernels):
+    arguments = ["--set", "rows=8", "--load", pausing_kernels(SIDES), "--processes", 2, "--after-env", "FAULT=1"]
     plain, _, mine = cli("ab", *arguments, "--format", "json", status=1).rows
     assert (plain["method"], mine["verdict"], mine["before"]["status"]) == ("2 pairs of processes", "crashed", "ok")
 

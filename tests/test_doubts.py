@@ -8,7 +8,7 @@ from datetime import timedelta
 from itertools import count
 from pathlib import Path
 from random import Random
-from time import perf_counter_ns, thread_time_ns
+from time import perf_counter_ns, sleep, thread_time_ns
 
 import pytest
 from simulated_machine import SMALL, STAMP
@@ -16,7 +16,7 @@ from simulated_machine import SMALL, STAMP
 from kernelmark.backend import Settings
 from kernelmark.backends import host
 from kernelmark.backends.numpy.device import NumPy
-from kernelmark.backends.threads import CpuWaits
+from kernelmark.backends.threads import PATIENCE_S, CpuWaits
 from kernelmark.cli.change_tables import change_sections
 from kernelmark.cli.run_tables import run_sections
 from kernelmark.measure.statistics import Interval
@@ -151,6 +151,7 @@ def test_a_win_on_the_device_must_survive_the_launch(machine, launch_us, baselin
 
 @pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="only Linux counts waits for a CPU")
 def test_the_real_wait_for_a_cpu_is_seen():
+    sleep(PATIENCE_S)  # a pool that an earlier test left spinning would use this process's share of the CPU
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
     with subprocess.Popen([sys.executable, "-S", "-c", "print(flush=True)\nwhile True: pass"], stdout=-1) as rival:

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -11,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from typer.testing import CliRunner
 
@@ -150,8 +150,11 @@ def test_time_for_which_the_worker_was_stopped_is_no_timeout(command, kernels):
     def wake():
         while not os.path.islink("stopped"):
             time.sleep(0.05)
+        worker = psutil.Process(int(os.readlink("stopped")))
+        while worker.status() != psutil.STATUS_STOPPED:
+            time.sleep(0.05)
         time.sleep(3)
-        os.kill(int(os.readlink("stopped")), signal.SIGCONT)
+        worker.resume()
 
     threading.Thread(target=wake, daemon=True).start()
     command("run", *ONE_CASE, "--load", file, "--kernel", "mine", "--timeout", 2, status=0)

@@ -25,9 +25,13 @@ STAMP = Stamp(run_id="", started=None, label=None, commit=None, backend="numpy")
 
 
 @pytest.fixture
-def explained(monkeypatch):
+def explained(machine, monkeypatch):
     def run(function, case=CASE, **options):
-        kernel = registry.Kernel(name="mine", workload=case.workload, backend="numpy", set_up=lambda case: function)
+        def call(*inputs):
+            machine.work(ms=0.1)
+            return function(*inputs)
+
+        kernel = registry.Kernel(name="mine", workload=case.workload, backend="numpy", set_up=lambda case: call)
         monkeypatch.setitem(registry.KERNELS, ("numpy", case.workload, "mine"), kernel)
         with closing(Supervisor(Worker(Request(**options), start=InProcess))) as supervisor:
             group = Group(supervisor.worker, {0: Candidate("mine")})

@@ -155,7 +155,7 @@ def test_the_odd_case_is_one_on_which_the_baseline_passes(monkeypatch):
     assert odd_case(supervisor, MEASURED[::-1]) == Gram(rows=128, cols=65)
 
 
-# Each configuration sleeps for as long as its block is from the rows. 16 declines odd rows, and doesn't declare it.
+# Each configuration pauses for as long as its block is from the rows. 16 declines odd rows, and doesn't declare it.
 BLOCKS = """
     def illegal(case, block):
         return block == 64 and case.rows % 64 or block == 1 and case.rows < 5
@@ -164,13 +164,15 @@ BLOCKS = """
     def mine(case, block):
         if block == 16 and case.rows % 2:
             raise kernelmark.Unsupported("odd")
-        pause = 0.0002 if block == case.rows else 0.004 if block == 2 else 0.001
-        return lambda x: time.sleep(pause) or x @ x.T
+        ms = 2 if block == case.rows else 40 if block == 2 else 10
+        return lambda x: pause(ms) or x @ x.T
 """
 
 
-def test_tune_exports_a_file_that_keeps_to_what_is_legal(cli, kernels):
-    done = cli("tune", "--set", "rows=16,64", "--set", "cols=8", "--load", kernels(BLOCKS), "--export", "out/picker.py")
+def test_tune_exports_a_file_that_keeps_to_what_is_legal(cli, pausing_kernels):
+    done = cli(
+        "tune", "--set", "rows=16,64", "--set", "cols=8", "--load", pausing_kernels(BLOCKS), "--export", "out/picker.py"
+    )
     assert "2 configurations keep every shape within 3%" in done.stdout
     assert "Best single configuration: block=16" in done.stdout
     assert "unsupported on rows=17" in " ".join(done.stderr.split())

@@ -63,7 +63,7 @@ def test_each_fault_costs_only_its_own_row(cli, kernels):
 
 
 def test_a_kernel_that_keeps_allocating_is_stopped(cli, kernels):
-    file = kernels(kernel_that("hoards", "[np.ones(2**22) for _ in range(100)]; time.sleep(9)"))
+    file = kernels(kernel_that("hoards", "kept = [np.ones(2**22) for _ in range(20)]; time.sleep(100)"))
     rows = cli("run", *SMALL, "--load", file, "--max-memory", 0.4, "--format", "json", status=1).rows
     assert [row["status"] for row in rows] == ["ok", "ok", "oom"]
 
@@ -110,14 +110,14 @@ def test_the_state_that_was_timed_is_checked(cli, kernels):
     assert all("checked call" in row["message"] for row in rows[2:])
 
 
-def test_a_cache_keyed_on_the_values_is_caught(cli, kernels):
-    file = kernels("""
+def test_a_cache_keyed_on_the_values_is_caught(cli, pausing_kernels):
+    file = pausing_kernels("""
         @kernelmark.kernel("gram")
         def memo(case):
             seen = {}
             def run(x):
                 if x.tobytes() not in seen:
-                    time.sleep(0.05)
+                    pause(50)
                     seen[x.tobytes()] = x @ x.T
                 return seen[x.tobytes()].copy()
             return run

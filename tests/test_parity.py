@@ -1,7 +1,6 @@
 """Wrong kernels are caught, and honest ones are not."""
 
 import dataclasses
-import itertools
 
 import ml_dtypes
 import numpy as np
@@ -12,7 +11,6 @@ from hypothesis import strategies as st
 from kernelmark import Plan
 from kernelmark.algorithms import plain
 from kernelmark.backends.numpy import kernels
-from kernelmark.run.worker import checking
 from kernelmark.workloads import Attention, DecayAttention, Gram, NewtonSchulz, attention_oracle, reference
 
 SMALL = [
@@ -311,8 +309,7 @@ def stepwise(case):
     ],
     ids=lambda case: f"{case.workload}:{case.name}",
 )
-def test_another_summation_order_passes_on_200_seeds(problems, case, monkeypatch):
-    monkeypatch.setattr(checking, "_new_draws", itertools.count(1000))  # whichever tests ran before
+def test_another_summation_order_passes_on_200_seeds(problems, case):
     found = {seed: problems(dataclasses.replace(case, seed=seed), stepwise)[0] for seed in range(200)}
     assert {seed: problem for seed, problem in found.items() if problem} == {}
 

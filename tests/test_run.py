@@ -54,9 +54,10 @@ def test_conformance_checks_every_shipped_kernel_without_timing(cli):
     assert len({(row["workload"], row["kernel"]) for row in rows}) == 8
 
 
-def test_python_interface_with_pinned_configurations_and_processes(kernels):
+def test_python_interface_with_pinned_configurations_and_processes(pausing_kernels):
+    file = pausing_kernels(SLEEPY.replace("time.sleep(ms / 1000)", "pause(ms)"))
     request = kernelmark.Request(
-        set={"rows": [8]}, load=[kernels(SLEEPY)], kernels=["sleepy"], config={"ms": [4, 0.5]}, processes=2
+        set={"rows": [8]}, load=[file], kernels=["sleepy"], config={"ms": [4, 0.5]}, processes=2
     )
     slow, fast = kernelmark.benchmark(request)
     assert (slow.config, fast.config, fast.baseline) == ({"ms": 4}, {"ms": 0.5}, "sleepy(ms=4)")

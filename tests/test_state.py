@@ -26,7 +26,7 @@ from kernelmark.run.plan.cases import Task
 from kernelmark.run.request import Request
 from kernelmark.run.worker.active_case import ActiveCase
 from kernelmark.run.worker.server import Server
-from kernelmark.run.worker.timing import threads_come_to_rest
+from kernelmark.run.worker.timing import reallocate, take_samples, threads_come_to_rest
 from kernelmark.workloads import Gram
 
 pytestmark = pytest.mark.skipif(not NumPy.switches(), reason="threadpoolctl can't set this BLAS's threads")
@@ -204,7 +204,9 @@ def test_threads_that_fail_to_rest_only_between_samples_are_timed_apart(machine,
     assert (undisturbed(victim), "alone" in spins.flags, spins.verdict) == (True, True, None)
 
 
-def test_lingering_is_not_put_down_to_the_kernel_that_is_watched_next(machine):
+@pytest.fixture
+def both_watched(machine):
+    """A case with a spinner in slot 0 and its victim in slot 1. The spinner had just run when each was watched."""
     spinner = Spinner(machine, lambda case: 3)
     active = ActiveCase(NumPy(Settings()), Marker(), SMALL)
     try:
@@ -212,9 +214,19 @@ def test_lingering_is_not_put_down_to_the_kernel_that_is_watched_next(machine):
             active.set_up(slot, Kernel(name=name, workload="gram", backend="numpy", set_up=set_up), {})
             active.call(0)
             assert threads_come_to_rest(active, slot)
+        yield active
     finally:
         spinner.stop()
-    assert active.lingering.seen_in == {("gram", "spins")}
+
+
+def test_lingering_is_not_put_down_to_the_kernel_that_is_watched_next(both_watched):
+    assert both_watched.lingering.seen_in == {("gram", "spins")}
+
+
+def test_the_calls_that_follow_a_reallocation_leave_no_threads_spinning(both_watched):
+    reallocate(both_watched, [0, 1])
+    (timing,) = take_samples(both_watched, [(1, 1)])
+    assert timing.ns == pytest.approx(40e6, rel=0.01)
 
 
 def test_threads_that_rest_at_once_cost_the_samples_nothing(machine):

@@ -27,7 +27,7 @@ MINEFIELD = """
             if kind == "crashes":
                 os.abort()
             first.append(first[0] if first else x @ x.T)
-            time.sleep({"default": 0.01, "slow": 0.06, "best": 0.002}.get(kind, 0.001))
+            pause({"default": 10, "slow": 60, "best": 2}.get(kind, 1))
             being_timed = len(first) > 4  # the first check is over
             return first[0].copy() if kind == "remembers" and being_timed else x @ x.T + (kind == "wrong")
         return run
@@ -41,8 +41,8 @@ GRID = """
 """
 
 
-def test_the_winner_is_verified_saved_and_used(cli, kernels):
-    arguments = ["--set", "rows=8", "--load", kernels(MINEFIELD), "--kernel", "mine"]
+def test_the_winner_is_verified_saved_and_used(cli, pausing_kernels):
+    arguments = ["--set", "rows=8", "--load", pausing_kernels(MINEFIELD), "--kernel", "mine"]
     rows = cli("tune", *arguments, "--exhaustive", "--format", "json").rows
     trials, finals = ({r["config"]["kind"]: r for r in rows if r["stage"] == stage} for stage in ("trial", "final"))
     failures = {kind: row["status"] for kind, row in trials.items() if row["message"]}
@@ -61,11 +61,11 @@ def test_the_winner_is_verified_saved_and_used(cli, kernels):
     assert cli("run", *arguments, "--config", "kind=default", "--format", "json").rows[0]["flags"].count("tuned") == 0
 
 
-def test_the_default_is_confirmed_or_nothing_wins(cli, kernels):
-    arguments = ["tune", "--set", "rows=8", "--load", kernels(MINEFIELD)]
+def test_the_default_is_confirmed_or_nothing_wins(cli, pausing_kernels):
+    arguments = ["tune", "--set", "rows=8", "--load", pausing_kernels(MINEFIELD)]
     assert "Winner: mine(kind=default)" in cli(*arguments, "--config", "kind=slow").stdout
     shutil.rmtree("reports/tuned")
-    kernels(MINEFIELD.replace('"default", ', "").replace('"slow", ', ""))
+    pausing_kernels(MINEFIELD.replace('"default", ', "").replace('"slow", ', ""))
     assert "No verified winner" in cli(*arguments, "--config", "kind=wrong", status=1).stdout
 
 
@@ -93,14 +93,27 @@ def test_a_time_limit_ends_with_the_best_so_far(cli, kernels):
     assert [(row["stage"], "winner" in row["flags"]) for row in rows] == [("trial", False), ("final", True)]
 
 
+HANGS_IN_ITS_FOURTH_TRIAL = """
+    set_ups = []
+
+    @kernelmark.kernel("gram", space={"a": range(15), "b": range(15)})
+    def mine(case, a, b):
+        set_ups.append(case)
+        if len(set_ups) == 4 and not os.path.exists("hung"):
+            os.mkdir("hung")
+            time.sleep(600)
+        return lambda x: x @ x.T
+"""
+
+
 def test_a_killed_search_resumes_within_its_budget(cli, kernels):
-    arguments = ["tune", "--set", "rows=8", "--load", kernels(GRID), "--budget", "12"]
+    arguments = ["tune", "--set", "rows=8", "--load", kernels(HANGS_IN_ITS_FOURTH_TRIAL), "--budget", "12"]
     with subprocess.Popen([sys.executable, "-m", "kernelmark", *arguments], stderr=subprocess.DEVNULL) as search:
-        while search.poll() is None and len(list(Path("reports").rglob("*.parquet"))) < 3:
+        while search.poll() is None and not Path("hung").exists():
             time.sleep(0.01)
         search.kill()
     kept = [row.record() for row in read_results(Path("reports/runs"))]
-    assert 3 <= len(kept) < 12
+    assert len(kept) == 3
     trials = [row for row in cli(*arguments, "--resume", "--format", "json").rows if row["stage"] == "trial"]
     assert len({str(row["config"]) for row in trials}) == len(trials) == 12
     assert [row["samples_ns"] for row in trials[: len(kept)]] == [row["samples_ns"] for row in kept]
@@ -109,12 +122,13 @@ def test_a_killed_search_resumes_within_its_budget(cli, kernels):
 VALLEY = """
     @kernelmark.kernel("gram", space={"a": range(60)})
     def mine(case, a):
-        return lambda x: time.sleep(0.0003 * abs(a - 40)) or x @ x.T
+        return lambda x: pause(1 + 3 * abs(a - 40.25)) or x @ x.T
 """
 
 
-def test_a_search_starts_from_the_cases_before_and_from_stored_trials(kernels, monkeypatch):
-    request = kernelmark.Request(set={"rows": [8, 9], "cols": [8]}, load=[kernels(VALLEY)])
+def test_a_search_starts_from_the_cases_before_and_from_stored_trials(pausing_kernels, monkeypatch):
+    monkeypatch.setattr(memory, "_INDEXING_S", 600)
+    request = kernelmark.Request(set={"rows": [8, 9], "cols": [8]}, load=[pausing_kernels(VALLEY)])
     tuning = kernelmark.tune(request, budget=4)
     first, second = ([r for r in tuning.rows if (r.stage, r.params["rows"]) == ("trial", rows)] for rows in (8, 9))
     fastest = min(first[1:], key=lambda row: row.median_ns)

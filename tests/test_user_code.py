@@ -142,7 +142,7 @@ def test_an_edit_within_a_second_is_not_hidden_by_cached_bytecode(monkeypatch):
 
 def test_a_kernel_can_spawn_processes(bare):
     top = "import helper, multiprocessing\ndef one(): return helper.FACTOR"
-    set_up = "with multiprocessing.get_context('spawn').Pool(1) as pool: factor = pool.apply_async(one).get(30)"
+    set_up = "with multiprocessing.get_context('spawn').Pool(1) as pool: factor = pool.apply_async(one).get(200)"
     write(folder__helper="FACTOR = 1", **{"folder__my-kernel": kernel("mine", top, set_up, "factor")})
     assert checked("folder/my-kernel.py", interpreter=bare[0])[0] == {"mine": None}
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from playwright.sync_api import expect as expectations
 from playwright.sync_api import sync_playwright
 
 from kernelmark.report.compose import compose
@@ -14,6 +15,8 @@ from kernelmark.results.parquet import write_rows
 from kernelmark.results.row import Row
 from kernelmark.results.text import assignments
 from kernelmark.workloads import WORKLOADS
+
+PATIENCE_MS = 120_000  # for the browser, on a busy machine
 
 
 @pytest.fixture(scope="session")
@@ -73,6 +76,7 @@ def browser():
     if not chromium:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH")
     quiet = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    expectations.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=quiet) as started:
         yield started
 
@@ -85,6 +89,7 @@ def visit(browser):
     def open_page(site, fragment="", width=1280, **options):
         address = (site / "index.html").absolute().as_uri()
         page = browser.new_page(offline=True, viewport={"width": width, "height": 800}, **options)
+        page.set_default_timeout(PATIENCE_MS)
         pages.append(page)
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda what: surprises.append(what))

@@ -108,7 +108,8 @@ def test_the_package_loads_torch_only_for_a_library_function():
 
 def test_torch_compile_traces_through_the_first_use_of_a_library_function(monkeypatch):
     monkeypatch.delitem(vars(kernelmark_cuda), "matmul_transpose", raising=False)
-    x = torch.randn(16, 16, device="cuda" if torch.cuda.is_available() else "cpu")
+    x = torch.randn(16, 16, generator=torch.Generator().manual_seed(0))
+    x = x.to("cuda" if torch.cuda.is_available() else "cpu")
     gram = torch.compile(lambda x: kernelmark_cuda.matmul_transpose(x), fullgraph=True, backend="eager")
     torch.testing.assert_close(gram(x), x @ x.T)
 
