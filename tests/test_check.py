@@ -299,3 +299,50 @@ def test_so_may_one_that_only_the_truths_own_rounding_keeps_from_zero():
         return 2 * x, (x * x.dtype.type(1 + 2**-50)) - x
 
     check(lambda x: (2 * x, x * np.float32(1e-7)), reference=reference, args=(normal(8, 8),))
+
+
+def scaled(x, *, weight, shift=0.0):
+    return x * weight + shift
+
+
+def test_keyword_arguments_reach_every_function():
+    def ignoring_shift(x, weight, shift):
+        return x * weight
+
+    def bound(x, shift, weight):
+        return lambda: scaled(x, weight=weight, shift=shift)
+
+    functions = {"reference": scaled, "bound": Plan(bind=bound), "ignoring": ignoring_shift}
+    rows = compare(functions, args=(normal(8, 8),), kwargs={"weight": normal(8), "shift": 2.0})
+    assert [row.status for row in rows] == ["ok", "ok", "wrong"]
+    assert rows[0].params["weight"] == [8]
+
+
+def test_arrays_among_the_keyword_arguments_are_varied_and_guarded():
+    def overwriting(x, weight):
+        result = x * weight
+        weight[:] = 0
+        return result
+
+    kwargs = {"weight": np.ones(8, np.float32), "x": normal(8, 8)}
+    with pytest.raises(AssertionError, match="relative error"):
+        check(lambda x, weight: x.copy(), reference=scaled, kwargs=kwargs)
+    with pytest.raises(AssertionError, match="changed its input weight"):
+        check(overwriting, reference=scaled, kwargs=kwargs)
+    check(overwriting, reference=scaled, kwargs=kwargs, written=["weight"])
+
+
+def test_ties_gets_the_keyword_arguments():
+    def ties(index, x, *, axis):
+        return np.take_along_axis(x, np.expand_dims(index, axis), axis)
+
+    def last_largest(x, axis):
+        return x.shape[axis] - 1 - np.flip(x, axis).argmax(axis)
+
+    check(last_largest, reference=np.argmax, args=(normal(64, 16).round(),), kwargs={"axis": 0}, ties=ties)
+
+
+@pytest.mark.parametrize("kwargs", [[("shift", 1)], {1: 2}, 0])
+def test_kwargs_must_be_by_name(kwargs):
+    with pytest.raises(UsageError, match="kwargs takes"):
+        check(softmax, reference=softmax, args=(normal(4, 4),), kwargs=kwargs)

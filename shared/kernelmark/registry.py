@@ -51,12 +51,12 @@ class Plan:
         if not isinstance(self.details, dict):
             raise TypeError(f"details must be a dict, not {self.details!r}")
 
-    def with_inputs(self, *inputs: Any) -> Call:
+    def with_inputs(self, /, *inputs: Any, **keywords: Any) -> Call:
         """The call to time."""
         if self.call is not None:
-            return partial(self.call, *inputs)
+            return partial(self.call, *inputs, **keywords)
         assert self.bind
-        return self.bind(*inputs)
+        return self.bind(*inputs, **keywords)
 
 
 @cache

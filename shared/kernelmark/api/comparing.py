@@ -43,14 +43,17 @@ def _plan(name: str, function: Function | Plan) -> Plan:
     return Plan(function)
 
 
-def _require_sequence(args: Any) -> None:
+def _require_arguments(args: Any, kwargs: Any) -> None:
     if not isinstance(args, tuple | list):
         raise UsageError("args takes a tuple of the arguments, as in args=(x,)")
+    if not isinstance(kwargs, Mapping) or not all(isinstance(name, str) for name in kwargs):
+        raise UsageError('kwargs takes the keyword arguments by name, as in kwargs={"is_causal": True}')
 
 
 def compare(
     functions: Mapping[str, Function | Plan],
-    args: Sequence[Any],
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
     *,
     backward: bool = False,
     written: Collection[str | int] = (),
@@ -61,11 +64,12 @@ def compare(
 ) -> Rows:
     """Check functions against the first of them, and time the right ones beside it. Returns a row for each.
 
-    `args` are NumPy, torch or JAX arrays and any other values. `written` names the arguments that a function may
-    overwrite. `ties(output, *args)` turns an integer output into what must agree. The rows are stored only if `out`
-    names a folder, and `name` is then their workload.
+    `args` and `kwargs` hold NumPy, torch or JAX arrays and any other values. `written` names the arguments that a
+    function may overwrite. `ties(output, *args, **kwargs)` turns an integer output into what must agree. The rows are
+    stored only if `out` names a folder, and `name` is then their workload.
     """
-    _require_sequence(args)
+    kwargs = {} if kwargs is None else kwargs
+    _require_arguments(args, kwargs)
     if not isinstance(functions, Mapping) or not functions:
         raise UsageError('compare takes the functions by name, as in {"reference": f, "mine": g}')
     plans = {str(own): _plan(own, function) for own, function in functions.items()}
@@ -73,9 +77,11 @@ def compare(
     if reference is None:
         raise UsageError("the first function is the reference, so it can't be a Plan that binds")
 
-    with borrowed_backend(args, [plan.call for plan in plans.values() if plan.call]) as borrowed:
+    with borrowed_backend([args, kwargs], [plan.call for plan in plans.values() if plan.call]) as borrowed:
         workload = name or _name(reference, "operation")
-        case = example_case(borrowed.backend, workload, reference, args, backward=backward, written=written, ties=ties)
+        case = example_case(
+            borrowed.backend, workload, reference, args, kwargs, backward=backward, written=written, ties=ties
+        )
         request, task = Request(backend=borrowed.name, label=label), Task(case)
         with closing(InlineSupervisor(request, borrowed, case, plans)) as supervisor:
             procedure = _ON_A_CPU if borrowed.backend.device.kind == "cpu" else USUAL
@@ -91,7 +97,8 @@ def check(
     function: Function | Plan,
     *,
     reference: Function,
-    args: Sequence[Any],
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
     backward: bool = False,
     written: Collection[str | int] = (),
     ties: Function | None = None,
@@ -101,12 +108,15 @@ def check(
     Raises `Unsupported` where the reference can't tell right from wrong. The options are those of `compare`.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
-    _require_sequence(args)
+    kwargs = {} if kwargs is None else kwargs
+    _require_arguments(args, kwargs)
     plan = _plan("the function", function)
     _plan("reference", reference)
-    with borrowed_backend(args, [reference, plan.call] if plan.call else [reference]) as borrowed:
+    with borrowed_backend([args, kwargs], [reference, plan.call] if plan.call else [reference]) as borrowed:
         workload = _name(reference, "operation")
-        case = example_case(borrowed.backend, workload, reference, args, backward=backward, written=written, ties=ties)
+        case = example_case(
+            borrowed.backend, workload, reference, args, kwargs, backward=backward, written=written, ties=ties
+        )
         request, plans = Request(backend=borrowed.name), {_name(plan.call, "the function"): plan}
         with closing(InlineSupervisor(request, borrowed, case, plans)) as supervisor:
             (row,) = run_case(supervisor, Task(case, check_only=True), Stamp.unstored(request))

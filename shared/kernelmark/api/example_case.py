@@ -1,6 +1,6 @@
 """The case that the caller's own arguments make."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -72,6 +72,7 @@ def example_case(
     name: str,
     reference: Function,
     args: Sequence[Any],
+    kwargs: Mapping[str, Any],
     *,
     backward: bool,
     written: Collection[str | int],
@@ -79,8 +80,8 @@ def example_case(
 ) -> ExampleCase:
     if isinstance(written, str | int):
         raise UsageError(f"written takes a list, such as [{written!r}]")
-    names = parameter_names(reference, len(args))
-    example = Example(args, names, backend)
+    names = [*parameter_names(reference, len(args)), *kwargs]
+    example = Example([*args, *kwargs.values()], names, backend)
     by_position: dict[str | int, str] = dict(enumerate(names))
     written_names = {by_position.get(item, str(item)) for item in written}
     operation = Operation(
@@ -89,6 +90,7 @@ def example_case(
         arguments=example.arguments(written_names - {"cotangent"}),
         values=example.similar_values,
         assemble=example.assemble,
+        keywords=tuple(kwargs),
         written_cotangents="cotangent" in written_names,
         ties=ties,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,7 @@ def find_signature(operation: Operation, tensors: Sequence[Tensor]) -> Signature
     backend = operation.backend
     with _explaining(backend, in_float64=False):
         arrays = [backend.upload(tensor) for tensor in tensors]
-        result = operation.reference(*operation.assemble(arrays))
+        result = operation.apply(operation.reference, arrays)
         backend.wait(result)
     in_place = [place for place, tensor in enumerate(tensors) if not backend.holds(arrays[place], tensor)]
     found = leaves(result)
@@ -109,7 +110,7 @@ class Evaluator:
         assert operation.ties
         with operation.backend.in_float64(operation.ties) as backend:
             integers, *arrays = _widened(backend, [output, *values[: len(operation.arguments)]])
-            (found,) = _to_host(backend, operation.ties(integers, *operation.assemble(arrays)))
+            (found,) = _to_host(backend, operation.apply(partial(operation.ties, integers), arrays))
         return found.values.astype(np.float64)
 
 

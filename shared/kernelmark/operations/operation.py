@@ -32,13 +32,20 @@ class Operation:
     backend: ReferenceBackend  # that can run the reference; a kernel's may be another
     arguments: Sequence[Argument]
     values: Callable[[Seed], Sequence[NDArray[Any]]]  # of each argument, drawn as the user would draw them
-    # From the arrays to the positional arguments, which may also hold scalars and lists.
+    # From the arrays to the function's arguments, which may also hold scalars and lists.
     assemble: Callable[[Sequence[Array]], Sequence[Any]] = tuple
+    keywords: Sequence[str] = ()  # the names by which the last of those are passed
     signed: bool = False  # whether `values` already gives every varied argument both signs
     written_cotangents: bool = False  # whether a backward pass may overwrite the gradients that it is given
     keeps_dtype: bool = False  # whether an output that follows the inputs' dtype must have the case's
     ties: Callable[..., Any] | None = None  # from an integer output and the arguments to what must agree
     flops: int | None = None  # of the forward pass, where the user states them
+
+    def apply(self, function: Callable[..., Any], arrays: Sequence[Array]) -> Any:
+        """Call a function as the reference is called, with these arrays in their places."""
+        given = self.assemble(arrays)
+        count = len(given) - len(self.keywords)
+        return function(*given[:count], **dict(zip(self.keywords, given[count:], strict=True)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +60,7 @@ def forward_binder(operation: Operation, signature: Signature, plan: Plan) -> Bi
     """Binds the arrays to a call that returns one array, or a flat tuple of all the outputs."""
 
     def bind(*arrays: Array) -> Call:
-        call = plan.with_inputs(*operation.assemble(arrays))
+        call = operation.apply(plan.with_inputs, arrays)
         if signature.single and not signature.in_place:
             return call  # nothing of ours is timed
         changed = [arrays[position] for position in signature.in_place]
