@@ -18,6 +18,7 @@ from kernelmark.run.marker import NOBODY
 from kernelmark.run.plan.candidate import Candidate
 from kernelmark.run.plan.cases import Task
 from kernelmark.run.plan.two_sides import TaskPair
+from kernelmark.run.record.listener import Listener
 from kernelmark.run.request import Request
 from kernelmark.run.worker.server import Server
 from kernelmark.tune.sweep import pick_winner
@@ -48,7 +49,7 @@ class Side(InProcess):
         self.paused = False
 
 
-def run_ab(machine, before, after, **options):
+def run_ab(machine, before, after, listener=None, **options):
     """The two rows, and every worker that took part."""
     workers, set_ups = [], {"before": before, "after": after}
     kernels = {"mine": lambda case: set_ups[Side.current.name](case)}
@@ -56,7 +57,8 @@ def run_ab(machine, before, after, **options):
         machine.supervisor(kernels, start=lambda memory, name=name: Side(memory, name, workers), **options)
         for name in set_ups
     ]
-    return *ab_case.compare_case(*supervisors, TaskPair(Task(SMALL), Task(SMALL)), STAMP, threshold=0.02), workers
+    pair = TaskPair(Task(SMALL), Task(SMALL))
+    return *ab_case.compare_case(*supervisors, pair, STAMP, 0.02, listener or Listener()), workers
 
 
 def by_process(machine, *ms):
@@ -175,3 +177,11 @@ def test_a_worker_that_holds_a_device_alone_runs_its_exit_handlers(kernels, shar
     worker.close()
     assert not connection.alive
     assert Path("handed-back").exists() == Path("exited").exists() == (not shareable)
+
+
+@pytest.mark.parametrize(("processes", "count", "of"), [(1, 5, "5–20"), (3, 3, "3")])
+def test_ab_tells_of_each_pair_as_it_begins(machine, processes, count, of):
+    listener, steps = Listener(), []
+    listener.step = steps.append
+    run_ab(machine, by_process(machine, 10), by_process(machine, 20), listener, processes=processes)
+    assert steps == [f"process pair {pair} of {of}" for pair in range(1, count + 1)]

@@ -1,8 +1,10 @@
 import io
+import re
 from contextlib import redirect_stdout
 
 import pytest
 
+from kernelmark.cli.progress import terminal
 from kernelmark.cli.terminal_tables import show_in_terminal
 from kernelmark.results.table import Cell, Table
 
@@ -41,3 +43,17 @@ def test_markdown_drops_empty_columns_and_aligns_numbers():
         "",
         "- A note.",
     ]
+
+
+@pytest.mark.parametrize(("is_terminal", "shown"), [("1", ["0", "1", "2", "3", "4"]), ("0", ["1", "3"])])
+def test_a_terminal_shows_every_step_and_a_log_only_some(monkeypatch, capsys, is_terminal, shown):
+    seconds = [0]
+    monkeypatch.setattr("kernelmark.cli.progress.monotonic", lambda: seconds[0])
+    for name, value in {"TTY_COMPATIBLE": is_terminal, "TTY_INTERACTIVE": is_terminal, "TERM": "xterm"}.items():
+        monkeypatch.setenv(name, value)
+    with terminal() as listener:
+        listener.progress(0, 2, "gram")
+        for pair in range(5):
+            seconds[0] += 10
+            listener.step(f"pair {pair}")
+    assert sorted({*re.findall(r"pair (\d)", capsys.readouterr().err)}) == shown

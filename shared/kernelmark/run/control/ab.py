@@ -132,7 +132,7 @@ def _compare(
                 if pair.task.key in finished:
                     continue
                 listener.progress(done, len(pairs), " ".join(pair.task.key))
-                rows = compare_case(old, new, pair, stamp, threshold)
+                rows = compare_case(old, new, pair, stamp, threshold, listener)
                 if revision:
                     revision.require_own_code(any(row.failed for row in rows if row.stage == "before"))
                 journal.add(rows)

@@ -24,6 +24,7 @@ from kernelmark.run.plan.two_sides import TaskPair
 from kernelmark.run.protocol import Slot
 from kernelmark.run.record.accuracy import with_accuracy
 from kernelmark.run.record.command import ab_command
+from kernelmark.run.record.listener import Listener
 from kernelmark.run.record.outcome import Outcome
 from kernelmark.run.record.rows import Stamp, anonymous
 from kernelmark.run.record.speedups import with_speedup
@@ -128,6 +129,12 @@ def may_stop(pairs: int, speedups: Iterable[Interval], threshold: float, spent_s
     return decided or spent_s > PATIENCE_S
 
 
+def _still_possible(pairs: int) -> str:
+    """The numbers of pairs that a case may end with, once it has begun this one."""
+    soonest = next(look for look in LOOKS if look >= pairs)
+    return str(soonest) if soonest == LOOKS[-1] else f"{soonest}–{LOOKS[-1]}"
+
+
 def _one_side_alone(side: Side, task: Task, stamp: Stamp, both: Sequence[Interpreter]) -> list[Row]:
     """A case that is new or gone has nothing to be compared with, so one process is enough."""
     timed = task.timed and side.supervisor.worker.fetch_info().device.timed
@@ -136,7 +143,9 @@ def _one_side_alone(side: Side, task: Task, stamp: Stamp, both: Sequence[Interpr
     return side.rows(stamp, task, both)
 
 
-def compare_case(old: Supervisor, new: Supervisor, pair: TaskPair, stamp: Stamp, threshold: float) -> list[Row]:
+def compare_case(
+    old: Supervisor, new: Supervisor, pair: TaskPair, stamp: Stamp, threshold: float, listener: Listener
+) -> list[Row]:
     task, both = pair.task, [old.worker.interpreter, new.worker.interpreter]
     if not (pair.before and pair.after):
         name, supervisor = ("after", new) if pair.after else ("before", old)
@@ -159,6 +168,8 @@ def compare_case(old: Supervisor, new: Supervisor, pair: TaskPair, stamp: Stamp,
     can_share = timed and device.shareable
     fixed_count = request.processes > 1
     for pairs in range(1, (request.processes if fixed_count else LOOKS[-1]) + 1):
+        if timed:
+            listener.step(f"process pair {pairs} of {request.processes if fixed_count else _still_possible(pairs)}")
         if not (can_share and _side_by_side(sides, task.case, rng)):
             a_kernel_failed = _one_after_the_other(sides, task.case, Procedure() if timed else CHECK_ONLY, rng)
             # If no kernel fails on its own, it was the sharing that failed, as when both sides don't fit in memory.

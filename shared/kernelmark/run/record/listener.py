@@ -10,3 +10,6 @@ class Listener:
         """Hear why the run fails, where no row says so by its status."""
 
     def progress(self, done: int, total: int, doing: str) -> None: ...
+
+    def step(self, text: str) -> None:
+        """Hear how far the work that `progress` last named has come. Nothing is being timed meanwhile."""
