@@ -242,3 +242,24 @@ def test_the_map_is_small_and_keeps_a_single_wrong_value():
     assert np.argwhere(cells).tolist() == [[15, 0]]
     assert found.map.down.edges[-2:] == [960, 1000]
     assert len(json.dumps(asdict(found), allow_nan=False)) < 6000
+
+
+@pytest.mark.parametrize(
+    ("name", "each", "label"),
+    [
+        ("cols", "col", "col"),
+        ("num_kv_heads", "kv_head", "kv_head"),
+        ("queries", "query", "query"),
+        ("features", "feature", "feature"),
+        ("M", "index of M", "M"),
+        ("bias", "index of bias", "bias"),
+        ("n_embd", "index of n_embd", "n_embd"),
+    ],
+)
+def test_a_user_s_axis_reads_as_a_noun(name, each, label):
+    true, axes = truth((64, 33)), ("rows", name)
+    assert f"Each {each} is right but for a factor" in said(true * (2 + truth(33, 1) ** 2), true, axes)
+    last = spoiled(true, np.s_[:, 32])
+    assert f"{label} 32 of 33; all rows. That is a tail: the last {each}," in said(last, true, axes)
+    reference = Reference(shape=true.shape, values=true, axes=axes)
+    assert "most at row " in judge([Output(last, "float32")], [reference], "float32", LIMIT).problem

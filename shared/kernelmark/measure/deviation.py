@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kernelmark.measure.axis_words import before_index
 from kernelmark.workloads.precision import Floats
 from kernelmark.workloads.reference import Index, Reference
 
@@ -132,7 +133,7 @@ class Deviation:
 
     def _slice_name(self, axis: int, index: int | np.integer[Any]) -> str:
         names = self._reference.axes
-        return f"{names[axis]} {index}" if names else f"index {index} of axis {axis}"
+        return f"{before_index(str(names[axis]))} {index}" if names else f"index {index} of axis {axis}"
 
     def _place(self, index: Index) -> str:
         """A row or a value, in the output's own terms."""
@@ -148,7 +149,8 @@ class Deviation:
 
 def _named(axes: Sequence[str | None], index: Index, shape: tuple[int, ...]) -> str:
     """An axis of size 1 is left out."""
-    return ", ".join(f"{name} {i}" for name, i, size in zip(axes, index, shape, strict=False) if size > 1)
+    places = zip(axes, index, shape, strict=False)
+    return ", ".join(f"{before_index(str(name))} {i}" for name, i, size in places if size > 1)
 
 
 def _argmax(values: Floats) -> Index:

@@ -6,13 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from kernelmark.measure import axis_words
+
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
-# A user's own names, such as "M" or "cols", have no plural that we could know.
-_PLURALS = {"query": "queries", "index": "indices", "matrix": "matrices"} | {
-    name: f"{name}s" for name in ("row", "column", "head", "key", "sequence", "step", "token", "channel")
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +21,22 @@ class Axis:
     sampled: bool = False
 
     @property
+    def singular(self) -> str:
+        return axis_words.singular(self.name)
+
+    @property
     def plural(self) -> str:
-        return _PLURALS.get(self.name, self.name)
+        return axis_words.plural(self.name)
+
+    def at(self, index: object) -> str:
+        return f"{axis_words.before_index(self.name)} {index}"
+
+    def at_each(self, indices: str) -> str:
+        return f"{axis_words.before_indices(self.name)} {indices}"
 
     @property
     def everywhere(self) -> str:
-        return f"all {self.plural}" if self.name in _PLURALS else f"all of {self.name}"
+        return axis_words.whole(self.name)
 
     def where(self, mask: Mask) -> Indices:
         """The indices at which the mask holds anywhere, in order."""

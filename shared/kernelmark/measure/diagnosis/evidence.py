@@ -30,7 +30,7 @@ class Marks:
 
     def named(self, index: Index) -> str:
         places = zip(self.axes, self.place(index), strict=True)
-        return ", ".join(f"{axis.name} {place}" for axis, place in places if axis.size > 1)
+        return ", ".join(axis.at(place) for axis, place in places if axis.size > 1)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -188,12 +188,12 @@ def _worst(view: Evidence, views: Sequence[Evidence]) -> str:
 
 def _worst_in_projection(view: Evidence, views: Sequence[Evidence], index: Index) -> str:
     """The oracle can afford the one worst row or column in full."""
-    line = f"{_WORST} {view.axes[-1].name} is at {view.named(index)}"
+    line = f"{_WORST} {view.axes[-1].singular} is at {view.named(index)}"
     if not view.reference.unproject:
         return f"{line}, with a relative error of {percent(float(view.errors[index]))}."
     observed, expected = view.reference.unproject(view.output, index[:-1])
     worst = int(np.nan_to_num(np.abs(observed - expected), nan=np.inf).argmax())
-    across = next((other.axes[-1].name for other in views if other is not view), "column")
+    across = next((other.axes[-1].singular for other in views if other is not view), "column")
     return f"{line}. There, {across} {worst} is {_beside(observed[worst], expected[worst])}."
 
 

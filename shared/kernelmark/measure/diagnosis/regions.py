@@ -52,12 +52,12 @@ class Span:
             return axis.everywhere
         ranges = [str(first) if first == last else f"{first}–{last}" for first, last in self.runs]
         if len(self.indices) == 1:
-            return f"{axis.name} {ranges[0]} of {axis.size}"
+            return f"{axis.at(ranges[0])} of {axis.size}"
         if self.period:
-            return f"{axis.plural} {ranges[0]}, {ranges[1]}, … {ranges[-1]} (every {self.period}) of {axis.size}"
+            return f"{axis.at_each(ranges[0])}, {ranges[1]}, … {ranges[-1]} (every {self.period}) of {axis.size}"
         if len(ranges) > 6:
             return f"{len(self.indices):,} {axis.plural} from {self.indices[0]} to {self.indices[-1]} of {axis.size}"
-        return f"{axis.plural} {listed(ranges)} of {axis.size}"
+        return f"{axis.at_each(listed(ranges))} of {axis.size}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,7 +49,7 @@ def _tail(span: Span) -> str | None:
     if not start or not (tiles := _tiles_that_leave(start, axis.size)):
         return None
     count = axis.size - start
-    last = axis.name if count == 1 else f"{count} of the {axis.plural}"
+    last = axis.singular if count == 1 else f"{count} of the {axis.plural}"
     return f"That is a tail: the last {last}, after whole tiles of {tiles}."
 
 
@@ -75,7 +75,7 @@ def overflow_patterns(boxes: Sequence[Box], inputs: Mapping[str, tuple[int, ...]
             strides = [prod(shape[place + 1 :]) for place, size in enumerate(shape) if size == axis.size]
             for end, kind in _INTEGER_ENDS.items():
                 if any(start * stride <= end < (start + 1) * stride for stride in strides):
-                    yield f"It begins at the {axis.name} where offsets into {name} reach {end:,}, too large for {kind}."
+                    yield f"It begins at the {axis.singular} where offsets into {name} reach {end:,}, too large for {kind}."
                     return
 
 

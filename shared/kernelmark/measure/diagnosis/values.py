@@ -174,7 +174,8 @@ def _transposed(region: Region) -> str | None:
         swapped = view.expected.swapaxes(a, b).reshape(shape)
         read_back = view.expected.reshape(view.expected.swapaxes(a, b).shape).swapaxes(a, b)
         if any(region.explained_by(region.of(guess)) for guess in (swapped, read_back)):
-            return f"They are the right values transposed: {view.axes[a].plural} and {view.axes[b].plural} are swapped."
+            swapped_axes = f"{view.axes[a].plural} and {view.axes[b].plural}"
+            return f"They are the right values transposed: {swapped_axes} are swapped."
     return None
 
 
@@ -189,7 +190,7 @@ def _from_elsewhere(region: Region) -> str | None:
                 more = "".join(f", {index} that of {other}" for index, other in others)
                 untraced = len(region.box.spans[position].indices) > len(pairs)
                 scope = f"In the first {len(pairs)} wrong {axis.plural}, values" if untraced else "Values"
-                return f"{scope} are misplaced: {axis.name} {first} holds {own} of {axis.name} {source}{more}."
+                return f"{scope} are misplaced: {axis.at(first)} holds {own} of {axis.at(source)}{more}."
     return None
 
 
@@ -233,9 +234,9 @@ def _factor_by_slice(region: Region) -> str | None:
     """One factor for each index of an axis, or else for each row, as a wrong normalisation gives."""
     view, rank = region.view, region.inside.ndim
     observed, expected = (np.where(region.inside, values, 0.0) for values in (view.observed, view.expected))
-    groups = {axis.name: tuple(set(range(rank)) - {place}) for place, axis in enumerate(view.axes) if not axis.sampled}
+    groups = {axis.singular: tuple(set(range(rank)) - {place}) for place, axis in enumerate(view.axes) if not axis.sampled}
     if rank > 2:
-        groups[f"{view.axes[rank - 2].name} of each matrix"] = (rank - 1,)
+        groups[f"{view.axes[rank - 2].singular} of each matrix"] = (rank - 1,)
     for name, others in groups.items():
         squares = np.square(expected).sum(axis=others, keepdims=True)
         counts = region.inside.sum(axis=others, keepdims=True)
@@ -289,5 +290,5 @@ def _trend(region: Region) -> str | None:
         steps = quarters[1:] / quarters[:-1]
         for verb, ratios in (("grows", steps), ("fades", 1 / steps)):
             if ratios.min() > 1.3 and ratios.prod() > 4:
-                return f"The error {verb} steadily from {span.axis.name} {span.indices[0]} to {span.indices[-1]}."
+                return f"The error {verb} steadily from {span.axis.at(span.indices[0])} to {span.indices[-1]}."
     return None
