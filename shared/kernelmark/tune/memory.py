@@ -27,14 +27,14 @@ _MOST_FILES = 30  # the newest that hold sweeps of the kernel
 _MOST_SWEEPS = 8
 _OTHER_DEVICE = 2**2  # as unlike as a shape that is two doublings away
 _SUBJECT = ["backend", "workload", "kernel"]
-_UNREADABLE = (OSError, KeyError, ValueError, pa.ArrowException)
+_UNREADABLE = (OSError, KeyError, TypeError, ValueError, pa.ArrowException)
 
 
 @dataclass
 class _Sweep:
     device: str
     params: dict[str, Any]
-    times: dict[str, float | None] = field(default_factory=dict)  # by configuration, as JSON
+    trials: dict[str, tuple[Config, float | None]] = field(default_factory=dict)  # by configuration, as JSON
 
 
 class Memory:
@@ -54,7 +54,7 @@ class Memory:
 
         newest: dict[tuple[str, str], _Sweep] = {}
         for sweep in [*own, *self._stored[case.workload]]:
-            if len(sweep.times) > 2:  # a sweep that was stopped at once must not hide a whole one
+            if len(sweep.trials) > 2:  # a sweep that was stopped at once must not hide a whole one
                 newest.setdefault((sweep.device, json.dumps(shape_of(sweep.params), sort_keys=True)), sweep)
         shape = shape_of(case.params)
 
@@ -62,7 +62,7 @@ class Memory:
             return squared_distance(shape, shape_of(sweep.params)) + _OTHER_DEVICE * (sweep.device != self._device)
 
         nearest = sorted(newest.values(), key=unlikeness)[:_MOST_SWEEPS]
-        return [[(json.loads(config), time) for config, time in sweep.times.items()] for sweep in nearest]
+        return [list(sweep.trials.values()) for sweep in nearest]
 
 
 def _sweeps(trials: Iterable[tuple[str, str, str, float | None]]) -> list[_Sweep]:
@@ -70,9 +70,16 @@ def _sweeps(trials: Iterable[tuple[str, str, str, float | None]]) -> list[_Sweep
     sweeps: dict[tuple[str, str], _Sweep] = {}
     for device, params, config, time in trials:
         if (device, params) not in sweeps:
-            sweeps[device, params] = _Sweep(device, json.loads(params))
-        sweeps[device, params].times[config] = time
+            sweeps[device, params] = _Sweep(device, _named_values(params))
+        sweeps[device, params].trials[config] = (_named_values(config), None if time is None else float(time))
     return list(sweeps.values())
+
+
+def _named_values(text: str) -> dict[str, Any]:
+    values = json.loads(text)
+    if not isinstance(values, dict):
+        raise ValueError(f"not a JSON object: {text}")
+    return values
 
 
 def _stored_sweeps(folder: Path, subject: list[str]) -> list[_Sweep]:
