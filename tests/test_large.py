@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 from kernelmark.backends.host import checksum
 from kernelmark.backends.numpy.device import NumPy
+from kernelmark.measure.parity import Output, judge
 from kernelmark.workloads import Gram
+from kernelmark.workloads.precision import rounded
 from kernelmark.workloads.projection import Projection
 from kernelmark.workloads.tensor import normal
 
@@ -81,3 +83,14 @@ def test_large_inputs_are_normal_and_their_rows_unrelated():
     values = normal(np.random.default_rng(0), (2049, 2049))
     assert (values.mean(), values.std(), np.mean(values**4)) == pytest.approx((0, 1, 3), abs=0.06)
     assert np.abs(np.corrcoef(values[::32]) - np.eye(65)).max() < 0.12
+
+
+@pytest.mark.usefixtures("_large")
+@pytest.mark.parametrize(("factor", "passes"), [(1, True), (1.04, False)])
+def test_long_rows_do_not_hide_a_wrong_diagonal(factor, passes):
+    case = Gram(rows=512, cols=512, dtype="bfloat16")
+    inputs = case.inputs(0)
+    product = inputs[0].values @ inputs[0].values.T
+    product[np.diag_indices(case.rows)] *= factor
+    output = Output(rounded(product, case.dtype), case.dtype)
+    assert (judge([output], case.oracle(inputs), case.dtype, case.limit(case.dtype)).problem is None) == passes

@@ -18,6 +18,7 @@ from kernelmark.workloads.reference import LARGEST_WHOLE, Matrices, Reference
 from kernelmark.workloads.tensor import Tensor, normal, zeros
 
 LARGE_VALUES = ExposingDraw("values beyond float16", extreme=True, beyond_float16=True)
+_DIAGONAL_SHARE = 1 / 4  # of a row's norm, in a projected output
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,9 +64,12 @@ class Gram(matrix.MatrixCase):
 
     def oracle(self, inputs: Sequence[Tensor]) -> list[Reference]:
         (tensor,) = inputs
+        whole = self.flops() <= 4e9 and prod(self.output_shape) <= LARGEST_WHOLE
         # The diagonal is far larger than the other entries, and would hide their errors: bring it to their size.
+        # A projection sees only whole rows, so there it keeps a share of each row, or they would hide its errors.
         typical_entry = sqrt(self.cols * (heaviness(self.cols) if tensor.draw == HEAVY_EDGES else 1))
-        shrink = min(1, typical_entry / self.cols)
+        weight = 1 if whole else max(1, _DIAGONAL_SHARE * sqrt(self.rows))
+        shrink = min(1, weight * typical_entry / self.cols)
 
         output = Matrices(shape=self.output_shape, axes=self.axes, seed=tensor.seed, diagonal=shrink)
 
@@ -87,7 +91,7 @@ class Gram(matrix.MatrixCase):
             "bias_limit": lambda limit: share * limit,
             "typical_norm": self._scale(tensor.draw) ** 2 * typical_entry * sqrt(self.rows),
         }
-        if self.flops() <= 4e9 and prod(self.output_shape) <= LARGEST_WHOLE:
+        if whole:
             return output.whole(expect, **fields)
         return output.projected(project, **fields)
 
