@@ -12,7 +12,6 @@ Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
 
-
 @dataclass(frozen=True, eq=False)
 class Axis:
     name: str

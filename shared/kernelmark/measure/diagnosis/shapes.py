@@ -75,7 +75,8 @@ def overflow_patterns(boxes: Sequence[Box], inputs: Mapping[str, tuple[int, ...]
             strides = [prod(shape[place + 1 :]) for place, size in enumerate(shape) if size == axis.size]
             for end, kind in _INTEGER_ENDS.items():
                 if any(start * stride <= end < (start + 1) * stride for stride in strides):
-                    yield f"It begins at the {axis.singular} where offsets into {name} reach {end:,}, too large for {kind}."
+                    where = f"the {axis.singular} where offsets into {name} reach {end:,}"
+                    yield f"It begins at {where}, too large for {kind}."
                     return
 
 

@@ -234,7 +234,9 @@ def _factor_by_slice(region: Region) -> str | None:
     """One factor for each index of an axis, or else for each row, as a wrong normalisation gives."""
     view, rank = region.view, region.inside.ndim
     observed, expected = (np.where(region.inside, values, 0.0) for values in (view.observed, view.expected))
-    groups = {axis.singular: tuple(set(range(rank)) - {place}) for place, axis in enumerate(view.axes) if not axis.sampled}
+    groups = {
+        axis.singular: tuple(set(range(rank)) - {place}) for place, axis in enumerate(view.axes) if not axis.sampled
+    }
     if rank > 2:
         groups[f"{view.axes[rank - 2].singular} of each matrix"] = (rank - 1,)
     for name, others in groups.items():
