@@ -61,7 +61,7 @@ def test_its_conformance_suite_finds_a_forgotten_tail_and_names_the_axis(cli, ke
     wrong = {row["params"]["tokens"]: row["message"] for row in rows if row["status"] == "wrong"}
     assert {15, 17, 19} <= wrong.keys()
     assert 8 not in wrong
-    assert "tokens 1" in wrong[19]
+    assert "token 1" in wrong[19]
 
 
 def test_it_can_be_tuned_compared_and_given_a_suite_file(cli, kernels):
