@@ -346,3 +346,21 @@ def test_ties_gets_the_keyword_arguments():
 def test_kwargs_must_be_by_name(kwargs):
     with pytest.raises(UsageError, match="kwargs takes"):
         check(softmax, reference=softmax, args=(normal(4, 4),), kwargs=kwargs)
+
+
+def test_the_callers_own_memory_is_never_poisoned():
+    table = normal(16, 8)
+
+    def with_rows(x):
+        return 2 * x, table[:4]
+
+    check(with_rows, reference=with_rows, args=(normal(4, 8),))
+    with pytest.raises(AssertionError, match="output 1"):
+        check(lambda x: (2 * x, table[4:8]), reference=with_rows, args=(normal(4, 8),))
+    assert np.array_equal(table, normal(16, 8))
+
+
+def test_new_outputs_are_still_poisoned():
+    outputs = []
+    check(lambda x: outputs.append(softmax(x)) or outputs[-1], reference=softmax, args=(normal(4, 8),))
+    assert all(np.isnan(output).all() for output in outputs)

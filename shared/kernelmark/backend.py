@@ -7,7 +7,7 @@ description; the worker alone opens the `Backend`, and so imports the framework.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -171,6 +171,10 @@ class Backend(ABC):
     def poison(self, array: Array) -> None:  # noqa: B027
         """Fill an output with NaN, where arrays are mutable, so that recycled memory holds no answer."""
 
+    def shares_memory(self, one: Array, other: Array) -> bool:
+        """Whether to poison one of two outputs could spoil the other."""
+        return one is other
+
     def wait(self, result: Any) -> None:  # noqa: B027
         """Return once the device has finished all that was asked of it."""
 
@@ -200,11 +204,17 @@ class Backend(ABC):
             raise Unsupported(_NO_GRADIENTS)
 
     def with_gradients(
-        self, bind: Binder, inputs: Sequence[int], outputs: Sequence[int], weights: Sequence[Array] = ()
+        self,
+        bind: Binder,
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        weights: Sequence[Array] = (),
+        written: Collection[int] = (),
     ) -> Binder:
         """A binder for both passes. It takes the same arrays, and then a cotangent for each of these `outputs`.
 
         Its call returns all the outputs, then the gradients of these `inputs`, and then those of the `weights`.
+        It may overwrite the `written` inputs.
         """
         raise Unsupported(_NO_GRADIENTS)
 

@@ -42,3 +42,13 @@ def detached(case):
     assert [row.status for row in rows] == ["ok", "ok", "ok", "wrong"]
     assert "the gradient of a" in rows[3].message
     assert 2 * 8 * 8 * 16 <= rows[0].flops < rows[2].flops
+
+
+def test_a_table_that_a_function_returns_is_not_given_up():
+    table = jnp.arange(8.0)
+
+    def with_table(x, *, scale):
+        return scale * x, table
+
+    kernelmark.check(with_table, reference=with_table, args=(jnp.linspace(-1, 1, 16),), kwargs={"scale": 2})
+    assert table.tolist() == list(range(8))

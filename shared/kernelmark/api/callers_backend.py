@@ -31,21 +31,23 @@ def _arrays(args: Sequence[Any], module: str, kind: str) -> list[Any]:
 
 
 @contextmanager
-def borrowed_backend(args: Sequence[Any], functions: Sequence[Callable[..., Any]]) -> Iterator[Borrowed]:
+def borrowed_backend(args: Sequence[Any], functions: Sequence[Callable[..., Any] | None]) -> Iterator[Borrowed]:
     """The backend for these arguments. Afterwards the process is as it was, whatever the functions did."""
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         undo.callback(NumPy.restore_state, NumPy.save_state())
         if tensors := _arrays(args, "torch", "Tensor"):
-            yield _torch(tensors, functions, undo)
+            borrowed = _torch(tensors, args, functions, undo)
         elif arrays := _arrays(args, "jax", "Array"):
-            yield _jax(arrays, undo)
+            borrowed = _jax(arrays, undo)
         else:
-            yield Borrowed("numpy", NumPy(Settings()))
+            borrowed = Borrowed("numpy", NumPy(Settings()))
+        borrowed.backend.owns_process = False
+        yield borrowed
 
 
-def _torch(tensors: list[Any], functions: Sequence[Callable[..., Any]], undo: ExitStack) -> Borrowed:
+def _torch(tensors: list[Any], args: Sequence[Any], functions: Sequence[Any], undo: ExitStack) -> Borrowed:
     from kernelmark.backends.torch import borrowing
     from kernelmark.backends.torch.device import Cpu
 
@@ -53,7 +55,8 @@ def _torch(tensors: list[Any], functions: Sequence[Callable[..., Any]], undo: Ex
     device = next((tensor.device for tensor in tensors if tensor.device.type != "cpu"), tensors[0].device)
     if device.type not in ("cpu", "cuda", "mps"):
         raise UsageError(f"Kernelmark has no backend for tensors on {device}")
-    undo.enter_context(borrowing.leaving_no_trace(device, functions))
+    undo.enter_context(borrowing.leaving_no_trace(device, [functions, args]))
+    undo.enter_context(borrowing.varying_fresh_weights(functions))
     # Triton's interpreter has faults of its own, which the CUDA backend mends.
     interpreting = os.environ.get("TRITON_INTERPRET") == "1" and "triton" in sys.modules
     if device.type == "cpu" and not interpreting:
@@ -61,7 +64,6 @@ def _torch(tensors: list[Any], functions: Sequence[Callable[..., Any]], undo: Ex
     else:
         name = "torch-mps" if device.type == "mps" else "torch-cuda"
         backend = resolve_name(find_ecosystem(name).backend)(Settings(device=str(device)))
-    backend.owns_process = False
     return Borrowed(name, backend)
 
 

@@ -77,7 +77,7 @@ def compare(
     if reference is None:
         raise UsageError("the first function is the reference, so it can't be a Plan that binds")
 
-    with borrowed_backend([args, kwargs], [plan.call for plan in plans.values() if plan.call]) as borrowed:
+    with borrowed_backend([args, kwargs], [plan.call or plan.bind for plan in plans.values()]) as borrowed:
         workload = name or _name(reference, "operation")
         case = example_case(
             borrowed.backend, workload, reference, args, kwargs, backward=backward, written=written, ties=ties
@@ -112,7 +112,7 @@ def check(
     _require_arguments(args, kwargs)
     plan = _plan("the function", function)
     _plan("reference", reference)
-    with borrowed_backend([args, kwargs], [reference, plan.call] if plan.call else [reference]) as borrowed:
+    with borrowed_backend([args, kwargs], [reference, plan.call or plan.bind]) as borrowed:
         workload = _name(reference, "operation")
         case = example_case(
             borrowed.backend, workload, reference, args, kwargs, backward=backward, written=written, ties=ties

@@ -1,11 +1,11 @@
 """What a backend adds when users can write reference functions in its framework: NumPy, torch or JAX."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
-from kernelmark.backend import Array, Backend, Binder
+from kernelmark.backend import Array, Backend, Binder, Call
 from kernelmark.workloads.tensor import Tensor
 
 
@@ -25,11 +25,14 @@ class ReferenceBackend(Backend):
         """A reference in the form in which its framework's users run it. `scalars` are positions of its arguments."""
         return function
 
-    def weights(self, function: Any) -> dict[str, Array]:
-        """The arrays that a module holds and trains, by name. A backward pass gives their gradients too."""
+    def weights(self, function: Any, run: Call) -> dict[str, Array]:
+        """The arrays that a function holds and trains, by name. A backward pass gives their gradients too.
+
+        `run` calls the function and lists its outputs, for a backend that can't tell otherwise.
+        """
         return {}
 
-    def matching_weights(self, kernel: Any, reference: Any) -> list[Array]:
+    def matching_weights(self, own: Mapping[str, Array], wanted: Mapping[str, Array]) -> list[Array]:
         """The kernel's counterpart to each of the reference's weights."""
         return []
 

@@ -70,8 +70,7 @@ class ReferenceCase(DescribedCase):
     @cached_property
     def written_inputs(self) -> Sequence[int]:
         operation, evaluator = self.study.operation, self.study.evaluator
-        places = {place for place, argument in enumerate(operation.arguments) if argument.written}
-        places.update(evaluator.signature.in_place)
+        places = evaluator.written
         if operation.written_cotangents:
             places.update(range(len(operation.arguments), len(self.inputs(0))))
         return sorted(places)

@@ -1,15 +1,15 @@
 """Run the reference, in the case's own dtypes or in float64, and bring its outputs to the host."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelmark.backend import Array, Binder
+from kernelmark.backend import Array, Binder, Call
 from kernelmark.backends.reference import ReferenceBackend
 from kernelmark.errors import Unjudgeable, Unsupported
 from kernelmark.measure.parity import Output
@@ -71,6 +71,12 @@ def find_signature(operation: Operation, tensors: Sequence[Tensor]) -> Signature
     return Signature(single=len(found) == 1 and found[0] is result, in_place=tuple(in_place))
 
 
+def find_weights(operation: Operation, tensors: Sequence[Tensor]) -> dict[str, Array]:
+    backend, reference = operation.backend, operation.reference
+    with _explaining(backend, in_float64=False):
+        return backend.weights(reference, lambda: leaves(operation.apply(reference, [*map(backend.upload, tensors)])))
+
+
 @dataclass(frozen=True)
 class Evaluator:
     """With `cotangents`, the inputs end with one for each of those outputs, and the gradients follow the outputs."""
@@ -78,18 +84,37 @@ class Evaluator:
     operation: Operation
     signature: Signature
     cotangents: tuple[int, ...] = ()
+    weights: Mapping[str, Array] = field(default_factory=dict)  # the reference's, whose gradients come last
 
     @property
     def differentiated(self) -> list[int]:
         return [place for place, argument in enumerate(self.operation.arguments) if argument.differentiated]
+
+    @property
+    def written(self) -> set[int]:
+        """The arguments that the reference changes, and those that a kernel may."""
+        declared = {place for place, argument in enumerate(self.operation.arguments) if argument.written}
+        return declared | set(self.signature.in_place)
 
     def binder(self, plan: Plan, backend: ReferenceBackend) -> Binder:
         """The same for the reference and for a kernel, so that both are asked for the same outputs."""
         bind = forward_binder(self.operation, self.signature, plan)
         if not self.cotangents:
             return bind
-        weights = backend.matching_weights(plan.call, self.operation.reference)
-        return backend.with_gradients(bind, self.differentiated, self.cotangents, weights)
+        with_gradients = partial(
+            backend.with_gradients, bind, self.differentiated, self.cotangents, written=self.written
+        )
+        if not self.weights or plan.call is self.operation.reference:
+            return with_gradients(list(self.weights.values()))
+        weights: list[Array] = []
+
+        def bind_with_own_weights(*arrays: Array) -> Call:
+            if not weights:  # to find them may take a call, which needs inputs
+                own = backend.weights(plan.call, lambda: leaves(bind(*arrays[: len(self.operation.arguments)])()))
+                weights.extend(backend.matching_weights(own, self.weights))
+            return with_gradients(weights)(*arrays)
+
+        return bind_with_own_weights
 
     def _run(self, backend: ReferenceBackend, arrays: Sequence[Array]) -> list[Output]:
         return _to_host(backend, self.binder(Plan(self.operation.reference), backend)(*arrays)())

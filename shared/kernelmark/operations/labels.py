@@ -51,6 +51,6 @@ def label_outputs(
     if evaluator.cotangents:
         for argument in (arguments[place] for place in evaluator.differentiated):
             labels.append(Label(f"the gradient of {argument.name}", argument.dtype, argument.axes))
-        for name, weight in operation.backend.weights(operation.reference).items():
+        for name, weight in evaluator.weights.items():
             labels.append(Label(f"the gradient of {name}", operation.backend.download(weight)[1], ()))
     return labels

@@ -17,7 +17,7 @@ from kernelmark.errors import Unjudgeable, Unsupported
 from kernelmark.measure.deviation import percent
 from kernelmark.operations import limits, variations
 from kernelmark.operations.answer import Answer
-from kernelmark.operations.evaluation import Evaluator, find_signature, floating_places
+from kernelmark.operations.evaluation import Evaluator, find_signature, find_weights, floating_places
 from kernelmark.operations.labels import label_outputs
 from kernelmark.operations.operation import Operation, Seed
 from kernelmark.workloads.draws import Draw, ExposingDraw, draw_number
@@ -44,12 +44,13 @@ class Study:
         forward = Evaluator(operation, find_signature(operation, first))
         self.forward_outputs = forward.as_it_is(first)
         self._require_repeatable(forward, first)
-        self.evaluator = self._with_backward_pass(forward) if backward else forward
+        self.evaluator = self._with_backward_pass(forward, first) if backward else forward
         self.labels = label_outputs(self.evaluator, first, self.forward_outputs, dtype)
 
         self._ordinary: Recipe = operation.values
         self._latest: dict[Draw, Answer] = {}
         self._kept = self._choose_draws()
+        self._require_gradients()
         self._require_sharp_outputs()
         self._require_dependence()
 
@@ -154,13 +155,24 @@ class Study:
                     "switch its dropout off, or make the random values an input"
                 )
 
-    def _with_backward_pass(self, forward: Evaluator) -> Evaluator:
+    def _with_backward_pass(self, forward: Evaluator, tensors: Sequence[Tensor]) -> Evaluator:
         backend, cotangents = self.operation.backend, floating_places(self.forward_outputs)
         if backend.framework == "numpy":
             raise Unsupported("a NumPy reference has no gradients; write it in torch or JAX")
-        if not cotangents or not (forward.differentiated or backend.weights(self.operation.reference)):
+        weights = find_weights(self.operation, tensors)
+        if not cotangents or not (forward.differentiated or weights):
             raise Unsupported("a backward pass needs a floating output, and a floating input or weight")
-        return Evaluator(self.operation, forward.signature, cotangents)
+        return Evaluator(self.operation, forward.signature, cotangents, weights)
+
+    def _require_gradients(self) -> None:
+        """With autograd switched off, a kernel's gradients are all zero too, and would pass."""
+        first = len(self.forward_outputs)
+        gradients = [one.reference.expected for answer in self._kept.values() for one in answer.expectations[first:]]
+        if gradients and not any(gradient.any() for gradient in gradients):
+            raise Unsupported(
+                "every gradient of the reference is zero, so a backward pass can't be judged; "
+                "it must not detach its result, nor run under no_grad or inference_mode"
+            )
 
     def _require_sharp_outputs(self) -> None:
         """Each output must be judged sharply on some draw. One that is truly zero may rely on the others."""
@@ -188,7 +200,9 @@ class Study:
 
         first, *others = self._kept.values()
         if not any(tells_apart(other, first) for other in others) and not tells_apart(self.answer(1), first):
+            advice = "choose sizes or values on which it does"
+            if not any(argument.varied for argument in self.operation.arguments):
+                advice = "integers and masks are never varied, so pass a floating array, such as a table, as an input"
             raise Unsupported(
-                "the reference's answer barely depends on its inputs, so a constant would pass; "
-                "choose sizes or values on which it does"
+                f"the reference's answer barely depends on its inputs, so a constant would pass; {advice}"
             )

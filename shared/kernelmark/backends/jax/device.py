@@ -1,6 +1,6 @@
 """JAX's arrays on any device. The TPU package adds its mesh, its timer and its hosts."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 from weakref import WeakValueDictionary
@@ -98,7 +98,12 @@ class JaxArrays(ReferenceBackend):
         return super().is_out_of_memory(error) or any(sign in str(error) for sign in signs)
 
     def with_gradients(
-        self, bind: Binder, inputs: Sequence[int], outputs: Sequence[int], weights: Sequence[Array] = ()
+        self,
+        bind: Binder,
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        weights: Sequence[Array] = (),
+        written: Collection[int] = (),
     ) -> Binder:
         @jax.jit
         def both_passes(given: Sequence[Array], cotangents: Sequence[Array]) -> tuple[Array, ...]:

@@ -26,6 +26,10 @@ def _blas() -> Any:
     return next((library for library in libraries if library.user_api == "blas"), None)
 
 
+def _owner(array: NDArray[Any]) -> NDArray[Any]:
+    return _owner(array.base) if isinstance(array.base, np.ndarray) else array
+
+
 class NumPy(ReferenceBackend):
     framework = "numpy"
     strided = np
@@ -79,6 +83,9 @@ class NumPy(ReferenceBackend):
     def poison(self, array: Array) -> None:
         if self.is_array(array) and array.flags.writeable:
             np.asarray(array)[...] = np.nan if is_float(array.dtype.name) else np.array(-1).astype(array.dtype)
+
+    def shares_memory(self, one: Array, other: Array) -> bool:
+        return _owner(self._plain(one)) is _owner(self._plain(other)) or np.may_share_memory(one, other)
 
     def is_array(self, value: Any) -> bool:
         return isinstance(value, np.ndarray)

@@ -6,8 +6,11 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from kernelmark.backends.torch.device import Torch
+from kernelmark.backends.torch.holdings import held_modules
+from kernelmark.backends.torch.weights import parameters
 
 
 def _restore_buffers(saved: list[tuple[Any, Any]]) -> None:
@@ -35,6 +38,43 @@ def leaving_no_trace(device: Any, functions: Sequence[Any]) -> Iterator[None]:
         if device.type == "cuda":
             undo.enter_context(torch.cuda.device(device))
         # In training mode, every call of a module moves its running statistics.
-        modules = [function for function in functions if isinstance(function, torch.nn.Module)]
-        undo.callback(_restore_buffers, [(b, b.clone()) for module in modules for b in module.buffers()])
+        buffers = [buffer for module in held_modules(functions) for buffer in module.buffers()]
+        undo.callback(_restore_buffers, [(buffer, buffer.clone()) for buffer in buffers if not is_lazy(buffer)])
+        yield
+
+
+def _overwrite(weight: Any, values: Any) -> None:
+    """Through `.data`, so that a graph which the caller has yet to differentiate stays valid."""
+    with torch.inference_mode():
+        weight.data.copy_(values)
+    torch.clear_autocast_cache()
+
+
+def _is_fresh(weight: Any) -> bool:
+    if is_lazy(weight) or not weight.is_floating_point() or weight.itemsize < 2 or weight.numel() < 2:
+        return False
+    return bool(weight.min() == weight.max())
+
+
+@contextmanager
+def varying_fresh_weights(functions: Sequence[Any]) -> Iterator[None]:
+    """Meanwhile, weights that hold one value throughout get many.
+
+    A new norm's scale is 1 and its bias 0, so a kernel that ignored them would pass. This needs modules with weights
+    of the same names, since any other function may hold a copy that we can't reach.
+    """
+    held = [parameters(function) if isinstance(function, torch.nn.Module) else {} for function in functions]
+    alike = all(own.keys() == held[0].keys() for own in held)
+    generator = torch.Generator().manual_seed(0)
+    with ExitStack() as undo:
+        for name, first in held[0].items() if alike else ():
+            twins = [own[name] for own in held]
+            if not all(_is_fresh(twin) and twin.dtype == first.dtype and torch.equal(twin, first) for twin in twins):
+                continue
+            before = first.detach().clone()
+            spread = before.abs().max().item() or first[0].numel() ** -0.5  # a zero matrix gets a layer's usual scale
+            noise = spread * (torch.rand(first.shape, generator=generator, device="cpu") - 0.5)
+            for twin in twins:
+                undo.callback(_overwrite, twin, before)
+                _overwrite(twin, before + noise.to(before))
         yield

@@ -2,7 +2,7 @@
 
 import sys
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from importlib import metadata
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from kernelmark.backend import HOST_TIMER, Array, Binder, Call, Device, Settings, Switch
 from kernelmark.backends.host import COPIED_FLOATS, checksum, cpu_name, peak_bandwidth, peak_flops
 from kernelmark.backends.reference import ReferenceBackend
-from kernelmark.backends.torch import gradients
+from kernelmark.backends.torch import gradients, weights
 from kernelmark.backends.torch.float64 import computing_in_float64, keeping_attributes
 from kernelmark.backends.torch.switches import switches
 from kernelmark.errors import Unsupported, UsageError
@@ -78,6 +78,9 @@ class Torch(ReferenceBackend):
             array = self.plain(array)
             array.fill_(torch.nan if array.is_floating_point() else _POISON_FOR_INTEGERS)
 
+    def shares_memory(self, one: Array, other: Array) -> bool:
+        return bool(self.plain(one).untyped_storage().data_ptr() == self.plain(other).untyped_storage().data_ptr())
+
     @property
     def projects(self) -> bool:  # type: ignore[override]
         return self.torch_device.type != "mps"  # which has no float64
@@ -104,15 +107,20 @@ class Torch(ReferenceBackend):
             yield backend
 
     def with_gradients(
-        self, bind: Binder, inputs: Sequence[int], outputs: Sequence[int], weights: Sequence[Array] = ()
+        self,
+        bind: Binder,
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        weights: Sequence[Array] = (),
+        written: Collection[int] = (),
     ) -> Binder:
-        return gradients.with_gradients(bind, inputs, outputs, weights)
+        return gradients.with_gradients(bind, inputs, outputs, weights, written)
 
-    def weights(self, function: Any) -> dict[str, Array]:
-        return gradients.weights(function)
+    def weights(self, function: Any, run: Call) -> dict[str, Array]:
+        return weights.weights(function, run)
 
-    def matching_weights(self, kernel: Any, reference: Any) -> list[Array]:
-        return gradients.matching_weights(kernel, reference)
+    def matching_weights(self, own: Mapping[str, Array], wanted: Mapping[str, Array]) -> list[Array]:
+        return weights.matching_weights(own, wanted)
 
     def count_flops(self, bind: Binder, tensors: Sequence[Tensor]) -> int | None:
         from kernelmark.backends.torch.flops import count_flops

@@ -13,6 +13,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
+from kernelmark.backends.torch.holdings import held_modules
+
 _CASTS = (torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16)
 # A cast to FP8 is left alone, since it is the very point of an operation that quantises.
 _WORKING_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -75,8 +77,7 @@ def computing_in_float64(on_host: bool) -> Iterator[None]:
 @contextmanager
 def keeping_attributes(function: Any) -> Iterator[None]:
     """A module may keep a result for its next call, such as a hidden state. It must not be left with a float64 one."""
-    root = getattr(function, "__wrapped__", function)
-    modules = list(root.modules()) if isinstance(root, torch.nn.Module) else []
+    modules = [module for root in held_modules(function) for module in root.modules()]
     saved = [(held, dict(held)) for module in modules for held in (vars(module), module._buffers)]
     try:
         yield

@@ -1,24 +1,46 @@
 """The backward pass of any torch function. It leaves every tensor's `.grad` as it was."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
 
 from kernelmark.backend import Array, Binder, Call
-from kernelmark.errors import Unsupported
 
 
-def with_gradients(bind: Binder, inputs: Sequence[int], outputs: Sequence[int], weights: Sequence[Array]) -> Binder:
+class _StandIn(torch.autograd.Function):
+    """Autograd lets nothing write to a leaf. This makes a tensor pass its gradient to one, at the cost of no copy."""
+
+    @staticmethod
+    def forward(context: Any, tensor: Array, leaf: Array) -> Array:
+        context.mark_dirty(tensor)
+        return tensor
+
+    @staticmethod
+    def backward(context: Any, gradient: Array) -> tuple[None, Array]:
+        return None, gradient
+
+
+def with_gradients(
+    bind: Binder, inputs: Sequence[int], outputs: Sequence[int], weights: Sequence[Array], written: Collection[int]
+) -> Binder:
     def bind_both(*arrays: Array) -> Call:
         given, cotangents = arrays[: -len(outputs)], arrays[-len(outputs) :]
         arguments = [x.detach().requires_grad_() if place in inputs else x for place, x in enumerate(given)]
         sources = [*(arguments[place] for place in inputs), *weights]
+        replaced = {place: arguments[place] for place in inputs if place in written}
+        for place in replaced:
+            arguments[place] = given[place].detach()
         with torch.enable_grad():
             forward = bind(*arguments)
+        autocasting = any(torch.is_autocast_enabled(kind) for kind in ("cpu", "cuda", "mps"))
 
         def both_passes() -> tuple[Array, ...]:
+            if autocasting:  # it keeps its cast of each input and weight, which a new step must make again
+                torch.clear_autocast_cache()
             with torch.enable_grad():
+                for place, leaf in replaced.items():
+                    _StandIn.apply(arguments[place].detach_(), leaf)
                 result = forward()
             results = tuple(result) if isinstance(result, tuple | list) else (result,)
             if len(results) <= max(outputs):  # the check names the missing output, and no gradient would be right
@@ -44,21 +66,3 @@ def _gradients(results: Sequence[Any], cotangents: dict[int, Array], sources: Se
 
 def _is_connected(result: Any, cotangent: Array) -> bool:
     return isinstance(result, torch.Tensor) and result.requires_grad and result.shape == cotangent.shape
-
-
-def weights(function: Any) -> dict[str, Array]:
-    if not isinstance(function, torch.nn.Module):
-        return {}
-    # `torch.compile` wraps a module, and prefixes its weights' names.
-    return {name.replace("_orig_mod.", ""): w for name, w in function.named_parameters() if w.requires_grad}
-
-
-def matching_weights(kernel: Any, reference: Any) -> list[Array]:
-    """By name, or else by order. A kernel with no weights of its own is taken to use the reference's."""
-    wanted = weights(reference)
-    own = weights(kernel) or wanted
-    if wanted.keys() <= own.keys():
-        return [own[name] for name in wanted]
-    if [weight.shape for weight in own.values()] == [weight.shape for weight in wanted.values()]:
-        return list(own.values())
-    raise Unsupported(f"its weights ({', '.join(own)}) can't be matched with the reference's ({', '.join(wanted)})")

@@ -35,6 +35,7 @@ class ReadyKernel:
     state: State  # the framework's switches, as the kernel last left them
     restless: bool = False  # whether its threads have once outlasted the wait for them
     returns_an_input: bool = False  # whether an output has been a view of an input
+    disposable: set[int] | None = None  # the positions of the outputs that may be poisoned; None means all
     passed: dict[Hashable, Parity] = field(default_factory=dict)  # large outputs, by draw and fingerprint
     call: Call | None = None
     bound_to: tuple[Array, ...] = ()  # the inputs that `call` reads

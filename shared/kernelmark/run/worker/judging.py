@@ -83,7 +83,7 @@ def mark(active: ActiveCase, slot: Slot, result: Any, value: int) -> None:
     arrays = _as_tuple(result)
     kept = _kept(active, len(arrays))
     with active.marker.running(slot):
-        for position, array in _distinct(arrays):
+        for position, array in _disposable(active, slot, arrays):
             if position not in kept:
                 values, dtype = active.backend.download(array)
                 marks = Tensor("marks", values.shape, dtype, (0, 0), lambda _, shape: np.full(shape, value))
@@ -131,7 +131,7 @@ def poison_unread(active: ActiveCase, slot: Slot, result: Any) -> None:
     arrays = _as_tuple(result)
     kept = _kept(active, len(arrays))
     with active.marker.running(slot):
-        for position, array in _distinct(arrays):
+        for position, array in _disposable(active, slot, arrays):
             if position not in kept:
                 active.backend.poison(array)
         active.backend.wait(arrays)
@@ -146,11 +146,35 @@ def _as_tuple(result: Any) -> tuple[Array, ...]:
     return tuple(result)
 
 
-def _distinct(arrays: Sequence[Array]) -> list[tuple[int, Array]]:
-    """Each array once, with its first position."""
+def judge_in_callers_process(active: ActiveCase, slot: Slot, result: Any) -> Parity:
+    """Judge a first result, and learn which outputs may be poisoned: those that a second call puts in new memory.
+
+    The others are the caller's, such as a slice of a table, a weight or a cache, and must not be spoiled.
+    """
+    backend, kernel = active.backend, active.kernels[slot]
+    kernel.disposable = set()
+    parity = judge_result(active, slot, result)
+    failure = kernel.history.failure
+    if failure and (failure.of_input or not failure.outputs):
+        return parity  # its diagnosis needs no more calls
+    again = active.call(slot).result
+    if not parity.problem:
+        parity = judge_result(active, slot, again)
+    with suppress(TypeError):
+        pairs = enumerate(zip(_as_tuple(result), _as_tuple(again), strict=False))
+        kernel.disposable = {position for position, pair in pairs if not backend.shares_memory(*pair)}
+        poison_unread(active, slot, result)
+        poison_unread(active, slot, again)
+    return parity
+
+
+def _disposable(active: ActiveCase, slot: Slot, arrays: Sequence[Array]) -> list[tuple[int, Array]]:
+    """Each array that may be poisoned, once, with its first position."""
+    allowed = active.kernels[slot].disposable
     first: dict[int, tuple[int, Array]] = {}
     for position, array in enumerate(arrays):
-        first.setdefault(id(array), (position, array))
+        if allowed is None or position in allowed:
+            first.setdefault(id(array), (position, array))
     return list(first.values())
 
 
@@ -188,7 +212,7 @@ def _poison(
     backend, buffers = active.backend, active.buffers
     kept = _kept(active, len(arranged))
     with active.marker.running(slot):
-        for position, array in _distinct(arrays):
+        for position, array in _disposable(active, slot, arrays):
             if position not in kept:
                 backend.poison(array)
             elif arranged[position].values is downloaded[position].values:  # or its layout is unknown
