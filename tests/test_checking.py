@@ -1,7 +1,7 @@
 """The steps of a kernel's checks in the worker, each with a kernel that only that step tells apart."""
 
 from contextlib import nullcontext
-from itertools import count
+from itertools import chain, count, repeat
 
 import numpy as np
 import pytest
@@ -83,6 +83,29 @@ def test_a_cache_of_answers_is_given_away_by_its_time(machine):
     checked_with_cache(new_ms=1.9)
     with pytest.raises(Fault, match="remembers"):
         checked_with_cache(new_ms=2.1)
+
+
+def check_with_times(machine, new_ms, repeated_ms):
+    """The last check, of a kernel whose calls on new values and on repeated ones take these times in turn."""
+    seen, times = set(), {}
+
+    def call(x):
+        is_new = x.tobytes() not in seen
+        seen.add(x.tobytes())
+        return machine.gram(x, ms=next(times[is_new]) if times else 1)
+
+    active, _ = checked(call)
+    times |= {True: new_ms, False: repeated_ms}
+    check_new_inputs(active, 0, host_ns=1e6)
+
+
+def test_a_run_of_slow_calls_on_new_values_is_no_cache(machine):
+    check_with_times(machine, new_ms=chain([5] * 15, repeat(1)), repeated_ms=repeat(1))
+
+
+def test_a_slow_moment_does_not_clear_a_cache(machine):
+    with pytest.raises(Fault, match="remembers"):
+        check_with_times(machine, new_ms=repeat(5), repeated_ms=chain([1] * 8, [50] * 2, repeat(1)))
 
 
 def test_a_slow_moment_or_a_slow_binding_is_no_cache(machine):

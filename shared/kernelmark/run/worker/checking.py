@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import count
+from statistics import median
 from time import perf_counter_ns
 
 from kernelmark.errors import Unsupported
@@ -15,7 +16,7 @@ from kernelmark.workloads.draws import ExposingDraw
 
 _new_draws = count(SECOND_DRAW + 1)
 _SUSPICIOUS_SLOWDOWN = 2  # of a call on new values, against one on repeated values
-_MEMORY_TESTS = 6
+_MEMORY_TESTS = 24  # on a busy machine, an honest kernel can look as if it remembers several times in a row
 _SMALL_ERROR = 0.03
 
 
@@ -120,11 +121,12 @@ def _call_on(active: ActiveCase, slot: Slot, draw: Draw) -> Finished:
 
 def _remembers(active: ActiveCase, slot: Slot) -> bool:
     """A cache keyed on the inputs' values is always right, and only its time gives it away."""
+    repeated_ns = []  # their median is used, so that one slow moment doesn't clear a cache
     for _ in range(_MEMORY_TESTS):
         draw = Draw(active.case, next(_new_draws))
         active.call(slot)  # making a draw can leave the caches cold, which alone doubles a short call's time
         new_ns = _call_on(active, slot, draw).ns
-        repeated_ns = _call_on(active, slot, draw).ns
-        if active.backend.agree(new_ns < _SUSPICIOUS_SLOWDOWN * repeated_ns):
+        repeated_ns.append(_call_on(active, slot, draw).ns)
+        if active.backend.agree(new_ns < _SUSPICIOUS_SLOWDOWN * median(repeated_ns)):
             return False
     return True
