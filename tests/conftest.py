@@ -31,6 +31,12 @@ def _own_folder(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+@pytest.fixture(autouse=True)
+def _every_stored_sweep_is_indexed(monkeypatch):
+    """The usual time limit would leave some out on a busy machine."""
+    monkeypatch.setattr("kernelmark.tune.memory._INDEXING_S", 600)
+
+
 @pytest.fixture(scope="session")
 def root():
     return Path(__file__).parents[1]

@@ -127,7 +127,6 @@ VALLEY = """
 
 
 def test_a_search_starts_from_the_cases_before_and_from_stored_trials(pausing_kernels, monkeypatch):
-    monkeypatch.setattr(memory, "_INDEXING_S", 600)
     request = kernelmark.Request(set={"rows": [8, 9], "cols": [8]}, load=[pausing_kernels(VALLEY)])
     tuning = kernelmark.tune(request, budget=4)
     first, second = ([r for r in tuning.rows if (r.stage, r.params["rows"]) == ("trial", rows)] for rows in (8, 9))
