@@ -157,3 +157,30 @@ def test_the_files_settle_the_backend(source, backend):
 def test_files_for_two_backends_need_a_choice():
     with pytest.raises(UsageError, match="ort and wgpu; choose one"):
         choose_backend({"a.py": "kernel('gram', backend='ort')", "b.py": "kernel('gram', backend='wgpu')"})
+
+
+WITH_A_TABLE = """
+    TABLE = np.linspace(1, 2, 64, dtype=np.float32)
+
+    @kernelmark.workload(inputs={"x": "n"}, sizes={"n": 16})
+    def with_table(x):
+        return 2 * x, TABLE[: len(x)]
+
+    @kernelmark.kernel("with_table")
+    def sliced(case):
+        return lambda x: (x + x, TABLE[: case.n])
+
+    @kernelmark.kernel("with_table")
+    def accumulating(case):
+        out = np.zeros(case.n, np.float32)
+        return lambda x: (np.add(0 * out, x + x, out=out), TABLE[: case.n])  # right until `out` is poisoned
+"""
+
+
+def test_a_table_that_is_returned_is_not_poisoned_but_a_kernel_s_buffer_is(cli, kernels):
+    rows = cli("run", "--load", kernels(WITH_A_TABLE), "--format", "json", status=1).rows
+    assert {row["kernel"]: row["status"] for row in rows} == {
+        "reference": "ok",
+        "sliced": "ok",
+        "accumulating": "wrong",
+    }

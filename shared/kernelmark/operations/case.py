@@ -75,6 +75,10 @@ class ReferenceCase(DescribedCase):
             places.update(range(len(operation.arguments), len(self.inputs(0))))
         return sorted(places)
 
+    @property
+    def constant_outputs(self) -> Sequence[int]:
+        return self.study.constant_outputs
+
     def binder(self, plan: Plan, backend: Backend) -> Binder:
         return self.study.evaluator.binder(plan, self.study.operation.backend)
 

@@ -8,6 +8,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,15 @@ class Study:
     @property
     def exposing_draws(self) -> list[ExposingDraw]:
         return [draw for draw in self._kept if isinstance(draw, ExposingDraw)]
+
+    @cached_property
+    def constant_outputs(self) -> list[int]:
+        """A single output is never one, or the case would have been declined."""
+        if len(self.labels) == 1:
+            return []
+        answers = [*self._kept.values()] if len(self._kept) > 1 else [self._kept[0], self.answer(1)]
+        by_output = zip(*([one.reference.expected for one in answer.expectations] for answer in answers), strict=True)
+        return [place for place, own in enumerate(by_output) if all(np.array_equal(own[0], one) for one in own[1:])]
 
     def answer(self, draw: Draw) -> Answer:
         if draw in self._kept:

@@ -142,6 +142,11 @@ class Case(ABC):
         """The positions of the inputs that a kernel may overwrite. They are restored before every call, untimed."""
         return ()
 
+    @property
+    def constant_outputs(self) -> Sequence[int]:
+        """The positions of the outputs that are the same on every draw, which a kernel may return from a table."""
+        return ()
+
     def binder(self, plan: Plan, backend: Backend) -> Binder:
         """From the arrays of `inputs` to the call that is checked and timed."""
         return plan.with_inputs

@@ -11,7 +11,7 @@ from kernelmark.registry import Config, Kernel
 from kernelmark.run.protocol import Fault, FirstCheck, Slot
 from kernelmark.run.worker.active_case import ActiveCase, Finished
 from kernelmark.run.worker.buffers import SECOND_DRAW, Draw
-from kernelmark.run.worker.judging import judge_in_callers_process, judge_result
+from kernelmark.run.worker.judging import judge_first_result, judge_result
 from kernelmark.workloads.draws import ExposingDraw
 
 _new_draws = count(SECOND_DRAW + 1)
@@ -42,8 +42,7 @@ def first_check(active: ActiveCase, slot: Slot, kernel: Kernel, config: Config, 
     backend.peak_memory()  # start counting
     result, first_call_ns = active.call(slot)
     peak_bytes = backend.peak_memory()
-    judge_first = judge_result if backend.owns_process else judge_in_callers_process
-    parity = judge_first(active, slot, result)
+    parity = judge_first_result(active, slot, result)
 
     timed = timed and not ready.plan.interpreted and not backend.interpreted()
     if timed and not parity.problem:

@@ -146,12 +146,15 @@ def _as_tuple(result: Any) -> tuple[Array, ...]:
     return tuple(result)
 
 
-def judge_in_callers_process(active: ActiveCase, slot: Slot, result: Any) -> Parity:
-    """Judge a first result, and learn which outputs may be poisoned: those that a second call puts in new memory.
+def judge_first_result(active: ActiveCase, slot: Slot, result: Any) -> Parity:
+    """Judge it, and learn which outputs may be poisoned.
 
-    The others are the caller's, such as a slice of a table, a weight or a cache, and must not be spoiled.
+    One that a second call puts in the same memory may be a slice of a table, a weight or a cache. It is spared if it
+    doesn't depend on the inputs, and always in a caller's own process.
     """
-    backend, kernel = active.backend, active.kernels[slot]
+    backend, kernel, constant = active.backend, active.kernels[slot], active.case.constant_outputs
+    if backend.owns_process and not constant:
+        return judge_result(active, slot, result)
     kernel.disposable = set()
     parity = judge_result(active, slot, result)
     failure = kernel.history.failure
@@ -162,7 +165,11 @@ def judge_in_callers_process(active: ActiveCase, slot: Slot, result: Any) -> Par
         parity = judge_result(active, slot, again)
     with suppress(TypeError):
         pairs = enumerate(zip(_as_tuple(result), _as_tuple(again), strict=False))
-        kernel.disposable = {position for position, pair in pairs if not backend.shares_memory(*pair)}
+        kernel.disposable = {
+            position
+            for position, pair in pairs
+            if (backend.owns_process and position not in constant) or not backend.shares_memory(*pair)
+        }
         poison_unread(active, slot, result)
         poison_unread(active, slot, again)
     return parity
