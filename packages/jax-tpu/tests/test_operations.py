@@ -6,6 +6,8 @@ import pytest
 
 import kernelmark
 
+pytestmark = pytest.mark.usefixtures("backend")  # which must configure JAX before its first array
+
 
 def rmsnorm(x, w):
     wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
@@ -44,7 +46,6 @@ def detached(case):
     assert 2 * 8 * 8 * 16 <= rows[0].flops < rows[2].flops
 
 
-@pytest.mark.usefixtures("backend")  # which must configure JAX before its first array
 def test_a_table_that_a_function_returns_is_not_given_up():
     table = jnp.arange(8.0)
 
