@@ -38,6 +38,7 @@ class Framework:
     norm: Function  # Frobenius, of the last two axes, which are kept
     add_product: Function = _add_product  # beta · term + alpha · a b, for a framework that has it as one operation
     accumulate: Function = _accumulate  # total + Σ weight · matrix, which may overwrite the total
+    empty: Function | None = None  # of an array's kind and a shape, if arrays can be written to and slices are views
     logsumexp: Function | None = None  # over the last axis, for a framework whose attention has `lse`
     float32: Any = "float32"  # as `cast` spells it
 

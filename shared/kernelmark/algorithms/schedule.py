@@ -20,7 +20,7 @@ class Schedule:
     steps: int
     tall: bool  # a tall matrix is transposed, so that R is the smaller of its two Gram matrices
     pairs: bool  # whether the device's products are `PairedProducts`, which take two steps at once
-    spare_bits: bool = False  # whether they are in float32
+    spare_bits: bool = False  # whether they are `CentredProducts` in float32
 
     @classmethod
     def choose(
@@ -49,11 +49,13 @@ class Schedule:
 
         The last product is left to the device, which may write it straight into its caller's array.
         """
-        *earlier, last = self.groups()
-        for steps in earlier:
-            x = self._factor(x, steps, products).apply(x, products)
-        return self._factor(x, last, products), x
+        first, *later = self.groups()
+        factor = self._factor(x, first, products, paired_steps.AT_ZERO)
+        for steps in later:
+            x = factor.apply(x, products)
+            factor = self._factor(x, steps, products, paired_steps.CENTRED if self.spare_bits else paired_steps.AT_ZERO)
+        return factor, x
 
-    def _factor(self, x: Array, steps: int, products: Any) -> Factor:
+    def _factor(self, x: Array, steps: int, products: Any, scheme: paired_steps.Scheme) -> Factor:
         r = products.symmetric(x, x)
-        return paired_steps.factor(r, steps, products) if self.pairs else gram_steps(r, steps, products)
+        return paired_steps.factor(r, steps, products, scheme) if self.pairs else gram_steps(r, steps, products)

@@ -21,7 +21,7 @@ SCHEDULES = ("auto", "plain", "single", "paired", "gram")
 PANELS = {"panel": [64, 128, 192, 256, 384, 512, 1024, 2048]}
 CHUNKS = {"chunk": [32, 64, 128, 256, 512]}
 
-_MOST_PANELS = 32  # the number of operations to launch or compile grows as its square
+MOST_PANELS = 32  # the number of operations to launch or compile grows as its square
 _FEWEST_ROWS_FOR_PAIRS = 1536  # a pair saves one product, and adds eleven sums
 _SMALL_STATE = 2**16  # values
 
@@ -33,6 +33,7 @@ class Target:
     accelerator: bool = False
     coarse: bool = False  # whether the plain form multiplies in 16 bits, which is quicker there than float32
     slow_sums: bool = False  # whether sums run on one thread, so that the many in paired steps cost more than they save
+    block_height: int = MOST_PANELS  # in tiles; see `tiles`
 
 
 def widened(function: Function, case: Case, framework: Framework) -> Function:
@@ -82,12 +83,19 @@ def newton_schulz(case: NewtonSchulz, framework: Framework, target: Target, pane
     if schedule == "plain":
         return plain.newton_schulz(case, framework)
     driver = Schedule.choose(case.rows, case.cols, case.steps, pairs=True, name=schedule, spare_bits=True)
-    products = TiledProducts(framework, min(case.rows, case.cols), panel, exact=schedule != "single")
+    exact = schedule != "single"
+    products = TiledProducts(framework, min(case.rows, case.cols), panel, target.block_height, exact)
+    restarts = len(driver.groups()) > 1
 
     def run(g: Array) -> Array:
         x = driver.orient(g)
         factor, x = driver.all_but_last_product(Pieces(x / (framework.norm(x) + EPSILON)), products)
-        return driver.orient(products.whole(factor.apply(x, products)))
+        if exact and restarts:
+            # Putting the identity into the factor saves a pass over X. Earlier, later steps would amplify its rounding.
+            x = products.general(products.shifted(factor.matrix, factor.identity), x)
+        else:
+            x = factor.apply(x, products)
+        return driver.orient(products.whole(x))
 
     return run if keeps_dtype(schedule, target) else widened(run, case, framework)
 
@@ -125,7 +133,7 @@ def _illegal_size(name: str, value: Any, least: int) -> str | None:
 def illegal_panel(case: NewtonSchulz, panel: int, schedule: str = "auto") -> str | None:
     if schedule not in SCHEDULES:
         return f"schedule must be one of {', '.join(SCHEDULES)}"
-    return _illegal_size("panel", panel, -(-min(case.rows, case.cols) // _MOST_PANELS))
+    return _illegal_size("panel", panel, -(-min(case.rows, case.cols) // MOST_PANELS))
 
 
 def illegal_chunk(chunk: int) -> str | None:

@@ -10,7 +10,7 @@ from kernelmark_tpu.xla import jitted
 
 def _target(case: Case, backend: Jax) -> tuned.Target:
     """A TPU multiplies in bfloat16 by default, whatever the dtype. On a CPU, XLA widens float16."""
-    return tuned.Target(accelerator=backend.on_tpu, coarse=backend.on_tpu or case.dtype == "bfloat16")
+    return tuned.Target(accelerator=backend.on_tpu, coarse=backend.on_tpu or case.dtype == "bfloat16", block_height=1)
 
 
 @kernel("newton-schulz", backend="jax-tpu", **tuned.options("newton-schulz", _target))

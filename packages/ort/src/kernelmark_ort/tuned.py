@@ -9,7 +9,8 @@ from kernelmark_ort.plain import FRAMEWORK
 
 
 def _target(case: Case, backend: Ort) -> tuned.Target:
-    return tuned.Target(accelerator=backend.device.kind != "cpu", coarse=backend.working_size(case) < 4)
+    """The CPU's product gives each thread half a block's rows, and two tiles are enough to keep it quick."""
+    return tuned.Target(accelerator=backend.device.kind != "cpu", coarse=backend.working_size(case) < 4, block_height=2)
 
 
 @kernel("newton-schulz", backend="ort", **tuned.options("newton-schulz", _target))

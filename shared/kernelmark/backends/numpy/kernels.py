@@ -57,7 +57,12 @@ def _add_product(term: Array, a: Array, b: Array, *, beta: float, alpha: float =
     return _accumulate(total, [(beta, term)])
 
 
-_IN_PLACE = replace(FRAMEWORK, add_product=_add_product, accumulate=_accumulate)
+_IN_PLACE = replace(
+    FRAMEWORK,
+    add_product=_add_product,
+    accumulate=_accumulate,
+    empty=lambda like, shape: np.empty(shape, like.dtype),
+)
 _CPU = tuned.Target(slow_sums=True)
 
 

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import torch
+
 from kernelmark.algorithms import tuned
 from kernelmark.algorithms.newton_schulz import Terms
 from kernelmark.backend import Array
@@ -25,7 +27,7 @@ def newton_schulz(case: NewtonSchulz, backend: Torch, panel: int, schedule: str 
     backend.require(tuned.scratch_bytes(case, case.item_size))
     target = _target(case, backend)
     schedule = tuned.choose_schedule(case, target, panel, schedule)
-    framework = replace(formulas.framework(backend.torch_device), accumulate=_accumulate)
+    framework = replace(formulas.framework(backend.torch_device), accumulate=_accumulate, empty=torch.Tensor.new_empty)
     return Plan(tuned.newton_schulz(case, framework, target, panel, schedule), details={"schedule": schedule})
 
 
