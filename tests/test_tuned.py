@@ -5,15 +5,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelmark.algorithms import plain, tuned
+from kernelmark.algorithms import paired_steps, plain, tuned
+from kernelmark.algorithms.tiles import Pieces, TiledProducts
 from kernelmark.backend import Settings
 from kernelmark.backends.numpy import attention, gram, kernels
 from kernelmark.backends.numpy.device import NumPy
 from kernelmark.workloads import Attention, DecayAttention, Gram, NewtonSchulz
-from kernelmark.workloads.newton_schulz import exactly
+from kernelmark.workloads.newton_schulz import exactly, gain
 
 CPU, GPU_IN_16_BITS = tuned.Target(), tuned.Target(accelerator=True, coarse=True)
+COPYING = tuned.Target(block_height=1)
 BACKEND = NumPy(Settings())
+ILL_CONDITIONED = ["harmonic", "exponential", "rank-8"]
 
 sizes, batches = st.integers(1, 70), st.none() | st.integers(1, 3)
 panels = st.sampled_from([12, 32, 128])
@@ -36,22 +39,58 @@ def test_decay_attention(problems, time, latent, value_heads, decay, chunk):
     assert problems(case, lambda case: kernels.tuned_decay_attention(case, BACKEND, chunk)) == [None]
 
 
-@pytest.mark.parametrize("spectrum", ["gaussian", "harmonic", "exponential", "rank-8"])
-@pytest.mark.parametrize(("schedule", "most"), [("single", 1.2), ("paired", 3), ("gram", 3.6)])
-def test_each_schedules_error_in_float32_against_the_plain_forms(spectrum, schedule, most):
-    case = NewtonSchulz(rows=192, cols=768, spectrum=spectrum)
+@given(sizes, sizes, batches, st.integers(1, 4), panels, st.sampled_from(["single", "paired", "gram"]))
+def test_newton_schulz_where_arrays_cannot_be_written_to(problems, rows, cols, batch, height, panel, schedule):
+    def set_up(case):
+        return tuned.newton_schulz(case, kernels.FRAMEWORK, tuned.Target(block_height=height), panel, schedule)
+
+    assert problems(NewtonSchulz(rows=rows, cols=cols, batch=batch), set_up) == [None]
+
+
+@pytest.mark.parametrize(("centre", "lambda_"), [(0.0, 7.0), (0.2, -0.5), (0.9, 3.0)])
+def test_two_steps_are_the_same_polynomial_about_any_centre(centre, lambda_):
+    eigenvalues = np.linspace(0, 1.45, 24)
+    products = TiledProducts(kernels.FRAMEWORK, rows=24, panel=8, height=2, exact=True)
+    x = Pieces(np.diag(np.sqrt(eigenvalues)))
+    factor = paired_steps.two_steps(products.symmetric(x, x), products, paired_steps.Scheme.derive(centre, lambda_))
+    assert factor.identity + np.diag(products.whole(factor.matrix)) == pytest.approx(gain(eigenvalues, 2), rel=1e-5)
+
+
+def error_ratio(case, schedule):
+    """The schedule's error in float32, over the plain form's."""
     g = case.inputs(0)[0].values
     truth = exactly(g / np.linalg.norm(g.astype(np.float64)), case.steps)
     ours = kernels.tuned_newton_schulz(case, 64, schedule).call(g)
     theirs = plain.newton_schulz(case, kernels.FRAMEWORK)(g)
-    assert np.linalg.norm(ours - truth) <= most * np.linalg.norm(theirs - truth)
+    return np.linalg.norm(ours - truth) / np.linalg.norm(theirs - truth)
+
+
+@pytest.mark.parametrize("steps", [2, 3, 4, 5])
+def test_the_gram_schedule_is_as_accurate_as_the_plain_form_on_gaussian_input(steps):
+    assert error_ratio(NewtonSchulz(rows=512, cols=2048, steps=steps), "gram") <= 1.05
+
+
+@pytest.mark.parametrize(
+    ("schedule", "spectrum", "most"),
+    [
+        *(("single", spectrum, 1.2) for spectrum in ["gaussian", *ILL_CONDITIONED]),
+        *((schedule, spectrum, 1.8) for schedule in ("paired", "gram") for spectrum in ILL_CONDITIONED),
+        ("paired", "gaussian", 1.1),
+    ],
+)
+def test_each_schedules_error_in_float32_against_the_plain_forms(schedule, spectrum, most):
+    assert error_ratio(NewtonSchulz(rows=384, cols=1536, spectrum=spectrum), schedule) <= most
 
 
 @pytest.mark.parametrize(
     ("rows", "cols", "target", "schedule"),
     [
         (64, 256, CPU, "plain"),
+        (32, 4096, CPU, "plain"),
         (512, 512, CPU, "single"),
+        (512, 512, COPYING, "plain"),
+        (256, 1024, CPU, "gram"),
+        (256, 1024, COPYING, "plain"),
         (2048, 2048, CPU, "paired"),
         (2048, 2048, tuned.Target(slow_sums=True), "single"),
         (4096, 1024, CPU, "gram"),

@@ -21,8 +21,10 @@ SCHEDULES = ("auto", "plain", "single", "paired", "gram")
 PANELS = {"panel": [64, 128, 192, 256, 384, 512, 1024, 2048]}
 CHUNKS = {"chunk": [32, 64, 128, 256, 512]}
 
-MOST_PANELS = 32  # the number of operations to launch or compile grows as its square
+_MOST_PANELS = 32  # the number of operations to launch or compile grows as its square
+_FEWEST_ROWS_FOR_GRAM = 96  # with fewer, it has up to twice the plain form's error
 _FEWEST_ROWS_FOR_PAIRS = 1536  # a pair saves one product, and adds eleven sums
+_FEWEST_ROWS_FOR_COPIES = 1280  # below this, copying the panels costs what their products save
 _SMALL_STATE = 2**16  # values
 
 
@@ -33,7 +35,11 @@ class Target:
     accelerator: bool = False
     coarse: bool = False  # whether the plain form multiplies in 16 bits, which is quicker there than float32
     slow_sums: bool = False  # whether sums run on one thread, so that the many in paired steps cost more than they save
-    block_height: int = MOST_PANELS  # in tiles; see `tiles`
+    block_height: int | None = None  # in tiles, for a framework that copies what it slices; otherwise there is no limit
+
+    @property
+    def copies(self) -> bool:
+        return self.block_height is not None
 
 
 def widened(function: Function, case: Case, framework: Framework) -> Function:
@@ -55,8 +61,9 @@ def default_panel(case: NewtonSchulz, target: Target, threads: int = 1) -> int:
 def _gram_pays(rows: int, cols: int, target: Target) -> bool:
     """Whether the Gram iteration saves more than its extra sums and operations cost, even in a single panel."""
     saved_for_each_entry = 12 * cols - 14 * rows  # FLOPs in five steps, for each entry of XXᵀ
-    saved = saved_for_each_entry * rows**2
-    return saved_for_each_entry >= 8000 and saved >= (2**35 if target.accelerator else 2**26)
+    extra_for_each_entry = 10_000 if target.copies else 8000
+    worth_the_launches = saved_for_each_entry * rows**2 >= 2**35 or not target.accelerator
+    return saved_for_each_entry >= extra_for_each_entry and worth_the_launches
 
 
 def choose_schedule(case: NewtonSchulz, target: Target, panel: int, schedule: str) -> str:
@@ -64,9 +71,9 @@ def choose_schedule(case: NewtonSchulz, target: Target, panel: int, schedule: st
     if schedule != "auto":
         return schedule
     rows, cols = sorted((case.rows, case.cols))
-    several_panels = rows >= 4 * panel
+    several_panels = rows >= 4 * panel and (rows >= _FEWEST_ROWS_FOR_COPIES or not target.copies)
     if case.steps > 1 and not target.coarse:
-        if _gram_pays(rows, cols, target):
+        if rows >= _FEWEST_ROWS_FOR_GRAM and _gram_pays(rows, cols, target):
             return "gram"
         if several_panels and rows >= _FEWEST_ROWS_FOR_PAIRS and not target.slow_sums:
             return Schedule.choose(rows, cols, case.steps, pairs=True).name
@@ -84,14 +91,14 @@ def newton_schulz(case: NewtonSchulz, framework: Framework, target: Target, pane
         return plain.newton_schulz(case, framework)
     driver = Schedule.choose(case.rows, case.cols, case.steps, pairs=True, name=schedule, spare_bits=True)
     exact = schedule != "single"
-    products = TiledProducts(framework, min(case.rows, case.cols), panel, target.block_height, exact)
-    restarts = len(driver.groups()) > 1
+    products = TiledProducts(framework, min(case.rows, case.cols), panel, target.block_height or _MOST_PANELS, exact)
+    # Putting the last factor's identity into its matrix saves a pass over X. After fewer steps, that rounds more.
+    absorbs_identity = exact and case.steps >= 4
 
     def run(g: Array) -> Array:
         x = driver.orient(g)
         factor, x = driver.all_but_last_product(Pieces(x / (framework.norm(x) + EPSILON)), products)
-        if exact and restarts:
-            # Putting the identity into the factor saves a pass over X. Earlier, later steps would amplify its rounding.
+        if absorbs_identity:
             x = products.general(products.shifted(factor.matrix, factor.identity), x)
         else:
             x = factor.apply(x, products)
@@ -133,7 +140,7 @@ def _illegal_size(name: str, value: Any, least: int) -> str | None:
 def illegal_panel(case: NewtonSchulz, panel: int, schedule: str = "auto") -> str | None:
     if schedule not in SCHEDULES:
         return f"schedule must be one of {', '.join(SCHEDULES)}"
-    return _illegal_size("panel", panel, -(-min(case.rows, case.cols) // MOST_PANELS))
+    return _illegal_size("panel", panel, -(-min(case.rows, case.cols) // _MOST_PANELS))
 
 
 def illegal_chunk(chunk: int) -> str | None:
