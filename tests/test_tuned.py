@@ -112,6 +112,15 @@ def test_panels_grow_so_that_many_threads_stay_busy():
     assert [tuned.default_panel(NewtonSchulz(rows=1024, cols=1024), CPU, threads) for threads in (2, 32)] == [128, 512]
 
 
+@given(st.integers(1, 20_000), st.sampled_from([CPU, GPU_IN_16_BITS]))
+def test_the_default_panel_is_legal_and_leaves_no_sliver(rows, target):
+    case = NewtonSchulz(rows=rows, cols=rows)
+    panel = tuned.default_panel(case, target)
+    last = rows % panel or panel
+    assert tuned.illegal_panel(case, panel) is None
+    assert last == rows or last > panel / 10
+
+
 def test_bad_options_are_named():
     case = NewtonSchulz(rows=4096, cols=4096)
     assert "at least 128" in tuned.illegal_panel(case, 64)

@@ -5,7 +5,7 @@ A backend describes its device in a `Target`, and turns the functions made here 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import isqrt
+from math import ceil, isqrt
 from typing import Any
 
 from kernelmark.algorithms import chunks, plain
@@ -24,7 +24,6 @@ CHUNKS = {"chunk": [32, 64, 128, 256, 512]}
 _MOST_PANELS = 32  # the number of operations to launch or compile grows as its square
 _FEWEST_ROWS_FOR_GRAM = 96  # with fewer, it has up to twice the plain form's error
 _FEWEST_ROWS_FOR_PAIRS = 1536  # a pair saves one product, and adds eleven sums
-_FEWEST_ROWS_FOR_COPIES = 1280  # below this, copying the panels costs what their products save
 _SMALL_STATE = 2**16  # values
 
 
@@ -51,11 +50,13 @@ def widened(function: Function, case: Case, framework: Framework) -> Function:
 
 
 def default_panel(case: NewtonSchulz, target: Target, threads: int = 1) -> int:
-    """Eight panels, unless they would be too small to keep the device busy."""
+    """Eight even panels, unless they would be too small to keep the device busy."""
     rows = min(case.rows, case.cols)
     for_two_threads = 256 if target.coarse else 128
     smallest = 2048 if target.accelerator else for_two_threads * max(1, isqrt(threads // 2))
-    return max(smallest, 64 * -(-rows // (8 * 64)))
+    count = min(max(round(rows / smallest), 1), 8)
+    multiple = 256 if target.accelerator else 16
+    return multiple * ceil(rows / (count * multiple))
 
 
 def _gram_pays(rows: int, cols: int, target: Target) -> bool:
@@ -71,7 +72,8 @@ def choose_schedule(case: NewtonSchulz, target: Target, panel: int, schedule: st
     if schedule != "auto":
         return schedule
     rows, cols = sorted((case.rows, case.cols))
-    several_panels = rows >= 4 * panel and (rows >= _FEWEST_ROWS_FOR_COPIES or not target.copies)
+    fewest_rows = 1280 if target.copies else 512  # below this, the panels' bookkeeping costs what their products save
+    several_panels = rows > 3 * panel and rows >= fewest_rows
     if case.steps > 1 and not target.coarse:
         if rows >= _FEWEST_ROWS_FOR_GRAM and _gram_pays(rows, cols, target):
             return "gram"
