@@ -52,6 +52,9 @@ class Connection(ABC):
 
     def resume(self) -> None: ...  # noqa: B027
 
+    def interrupt(self) -> None:  # noqa: B027
+        """End the worker, so that another thread's message to it fails at once."""
+
     def close_gently(self) -> None:
         """Let the worker hand its device back before it goes."""
         self.close()

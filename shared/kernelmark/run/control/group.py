@@ -86,10 +86,13 @@ class Group:
         name = re.sub(r"[^\w.-]+", "_", f"{case.workload}-{candidate.kernel}")[:100]
         return str(Path(folder).absolute() / f"{name}-{crc32(identity.encode()):08x}.npz")
 
-    def check(self, case: Case, timed: bool) -> None:
+    def begin(self, case: Case) -> None:
+        """Have the worker prepare the case. For a user's operation, that runs the reference many times."""
         self._case = case
         with suppress(CandidateFailed), self._charging_faults():
             self._commands.begin(CaseKey(case.workload, case.params))
+
+    def check(self, timed: bool) -> None:
         for slot in self._each_standing():
             candidate = self.candidates[slot]
             with suppress(CandidateFailed), self._charging_faults():

@@ -164,6 +164,9 @@ class Process(Connection):
     def resume(self) -> None:
         self._child.send_signal(signal.SIGCONT)
 
+    def interrupt(self) -> None:
+        self._child.kill()
+
     def close_gently(self) -> None:
         try:
             if not self._busy:

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from random import Random
 
@@ -34,8 +35,9 @@ CHECK_ONLY = Procedure(sampler=None)
 
 def run_sequence(groups: Sequence[Group], case: Case, procedure: Procedure, rng: Random) -> None:
     """Fill in each group's outcomes."""
+    _begin(groups, case)
     for group in rng.sample(groups, len(groups)):
-        group.check(case, timed=procedure.sampler is not None)
+        group.check(timed=procedure.sampler is not None)
     if procedure.sampler:
         if procedure.check_again:
             for group in rng.sample(groups, len(groups)):
@@ -44,6 +46,21 @@ def run_sequence(groups: Sequence[Group], case: Case, procedure: Procedure, rng:
     if procedure.check_again:
         for group in groups:
             group.check_again(procedure.checking_s)
+
+
+def _begin(groups: Sequence[Group], case: Case) -> None:
+    """Several workers prepare at once, since none of that is timed."""
+    first, *others = groups
+    with ThreadPoolExecutor() as threads:
+        begun = [threads.submit(group.begin, case) for group in others]
+        try:
+            first.begin(case)
+            for future in begun:
+                future.result()
+        except BaseException:  # such as Ctrl-C, after which no thread may go on waiting for its worker
+            for group in others:
+                group.connection.interrupt()
+            raise
 
 
 def _sample(groups: Sequence[Group], sampler: Sampler, rng: Random) -> None:
