@@ -90,9 +90,10 @@ class Deviation:
         if None in self._reference.axes or self.largest <= limit * self._typical:
             return
         # A value may be small by cancellation, so its neighbours say how large it might have been.
-        squared_size: Floats = np.maximum(self._expected**2, self._squared_size.by_row[..., None])
-        squared_size = np.maximum(squared_size, self._squared_size.by_slice(self._expected.ndim - 1))
-        errors = self._relative(np.square(self._difference), squared_size)
+        sizes: Floats = np.abs(self._expected)
+        for squared_size in (self._squared_size.by_row[..., None], self._squared_size.by_slice(sizes.ndim - 1)):
+            np.maximum(sizes, np.maximum(np.sqrt(squared_size), self._typical), out=sizes)
+        errors = np.abs(np.divide(self._difference, sizes, out=sizes), out=sizes)
         if errors.max() > limit:
             yield f"at {self._place(_argmax(errors))} {_too_large(errors.max(), limit)}"
 

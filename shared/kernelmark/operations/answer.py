@@ -14,7 +14,7 @@ from kernelmark.measure.deviation import percent
 from kernelmark.operations import limits
 from kernelmark.operations.evaluation import Evaluator
 from kernelmark.operations.variations import jittered
-from kernelmark.workloads.precision import ROUNDOFF, is_float, rounded
+from kernelmark.workloads.precision import ROUNDOFF, is_float, rounded, typical_size
 from kernelmark.workloads.reference import Reference
 from kernelmark.workloads.tensor import Tensor
 
@@ -54,11 +54,7 @@ class Expectation:
 
 
 def _size(values: NDArray[Any]) -> float:
-    """The root mean square of the finite floats."""
-    if values.dtype.kind != "f":
-        return 0.0
-    finite = values[np.isfinite(values)]
-    return float(np.sqrt(np.mean(np.square(finite, dtype=np.float64)))) if finite.size else 0.0
+    return typical_size(values) if values.dtype.kind == "f" else 0.0
 
 
 class Answer:

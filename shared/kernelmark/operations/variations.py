@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelmark.operations.operation import Seed
-from kernelmark.workloads.precision import Floats
+from kernelmark.workloads.precision import Floats, chunks_of, typical_size
 
 LARGE = 128.0  # its exponential overflows float32, and its square still fits in float16
 _HEAVIEST_EDGE = 32
@@ -29,10 +29,12 @@ def is_measurement(values: NDArray[Any]) -> bool:
         return False
     if values.size <= 2 * _MOST_LABELS or _is_constant(values):
         return True
-    remaining = values.reshape(-1)
-    for _ in range(_MOST_LABELS):
-        remaining = remaining[remaining != remaining[0]] if remaining.size else remaining
-    return remaining.size > 0
+    labels = np.empty(0, values.dtype)
+    for part in chunks_of(values):
+        labels = np.unique(np.concatenate([labels, part[~np.isin(part, labels)]]), equal_nan=False)
+        if len(labels) > _MOST_LABELS or np.isnan(labels).any():
+            return True
+    return False
 
 
 def _is_constant(values: Floats) -> bool:
@@ -44,10 +46,13 @@ def _uniform(values: Floats, rng: np.random.Generator) -> Floats:
     if _is_constant(values):  # such as fresh weights of 1, under which a kernel could ignore them
         return rng.uniform(1e-6, 1 - 1e-6, values.shape).astype(np.float32)
     bits = values.astype(np.float32, order="C").view(np.uint32)
-    for multiplier in rng.integers(2**32, size=3, dtype=np.uint32) | np.uint32(1):
-        bits *= multiplier
-        bits ^= bits >> 15
-    return ((bits >> 9).astype(np.float32) + 0.5) / 2**23
+    multipliers = rng.integers(2**32, size=3, dtype=np.uint32) | np.uint32(1)
+    for part in chunks_of(bits):
+        for multiplier in multipliers:
+            part *= multiplier
+            part ^= part >> 15
+        part.view(np.float32)[...] = ((part >> 9).astype(np.float32) + 0.5) / 2**23
+    return bits.view(np.float32)
 
 
 def _keeping_structure(values: Floats, new: Floats) -> Floats:
@@ -61,8 +66,7 @@ def _largest(values: Floats) -> float:
 
 
 def _typical(values: Floats) -> float:
-    finite = values[np.isfinite(values)]
-    return float(np.sqrt(np.mean(np.square(finite, dtype=np.float64)))) if finite.any() else 1.0
+    return typical_size(values) or 1.0
 
 
 def shrunk(values: Floats, rng: np.random.Generator) -> Floats:
@@ -72,9 +76,11 @@ def shrunk(values: Floats, rng: np.random.Generator) -> Floats:
 
 def signed(values: Floats, rng: np.random.Generator) -> Floats:
     """A bell curve around zero, of the same typical size. On positive values alone, a lost term hides in the sum."""
-    uniform = _uniform(values, rng)
-    logistic = np.log(uniform / (1 - uniform)) * float(np.sqrt(3) / np.pi)  # its variance is 1
-    return _keeping_structure(values, (_typical(values) * logistic).astype(values.dtype))
+    new, typical = _uniform(values, rng), _typical(values)
+    for uniform in chunks_of(new):
+        logistic = np.log(uniform / (1 - uniform)) * float(np.sqrt(3) / np.pi)  # its variance is 1
+        uniform[...] = typical * logistic
+    return _keeping_structure(values, new.astype(values.dtype, copy=False))
 
 
 def with_heavy_edges(values: Floats) -> Floats:

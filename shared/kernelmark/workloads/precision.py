@@ -1,5 +1,6 @@
 """Number formats: their size, their rounding, and the error that honest arithmetic in each stays under."""
 
+from collections.abc import Iterator
 from importlib import import_module
 from importlib.util import find_spec
 from math import sqrt
@@ -61,12 +62,26 @@ def rounded(values: NDArray[Any], dtype: str) -> NDArray[Any]:
     if dtype != "bfloat16":
         return widened(values.astype(numpy_dtype(dtype), copy=False))
     bits = np.array(values, np.float32, order="C").view(np.uint32)
-    flat = bits.reshape(-1)
-    for start in range(0, flat.size, CHUNK):
-        part = flat[start : start + CHUNK]
+    for part in chunks_of(bits):
         part += 0x7FFF + ((part >> 16) & 1)  # ties go to even
         part &= 0xFFFF0000
     return bits.view(np.float32)
+
+
+def chunks_of(values: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Flat parts of an array. They are views of it, if it is contiguous."""
+    flat = values.reshape(-1)
+    return (flat[start : start + CHUNK] for start in range(0, flat.size, CHUNK))
+
+
+def typical_size(values: Floats) -> float:
+    """The root mean square of the finite values, or 0 if there is none."""
+    total, count = 0.0, 0
+    for part in chunks_of(values):
+        finite = part[np.isfinite(part)]
+        total += float(np.square(finite, dtype=np.float64).sum())
+        count += finite.size
+    return sqrt(total / max(count, 1))
 
 
 def error_limit(precision: str, roundings: float, terms: int) -> float:

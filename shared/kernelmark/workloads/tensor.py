@@ -98,7 +98,8 @@ class Tensor:
 
 def whole(name: str, values: NDArray[Any], dtype: str, draw: Draw = 0) -> Tensor:
     """A tensor of values that are already made."""
-    held = np.array(rounded(np.asarray(values), dtype), order="C")
+    held = rounded(np.asarray(values), dtype)
+    held = np.array(held, order="C", copy=np.may_share_memory(held, values) or None)
     held.flags.writeable = False
     tensor = Tensor(name, held.shape, dtype, (0, 0), zeros, (lambda _, *index: held[index],), draw)
     vars(tensor)["values"] = held

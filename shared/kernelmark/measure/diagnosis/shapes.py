@@ -107,7 +107,7 @@ def _triangle(marks: Marks) -> tuple[str, Mask] | None:
     down, across = marks.axes[-2:]
     if min(down.size, across.size) < _FEWEST_FOR_TRIANGLE:
         return None
-    offset = across.indices - down.indices
+    offset = across.indices.astype(np.int32) - down.indices.astype(np.int32)
     regions = {
         "on the diagonal": offset == 0,
         "above the diagonal": offset > 0,

@@ -25,7 +25,7 @@ def number(value: Any) -> str:
 
 
 def _rms(values: Floats) -> float:
-    return sqrt(float(np.square(values).mean()))
+    return float(np.linalg.norm(values)) / sqrt(max(values.size, 1))
 
 
 @dataclass(frozen=True, eq=False)
