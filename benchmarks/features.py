@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -60,15 +61,20 @@ class Feature(NamedTuple):
 
 
 def requested(
-    name: str, command: str, folder: str, sizes: dict[str, Any], kernel: str = "mine", **more: str
+    backend: str, folder: str, name: str, command: str, sizes: dict[str, Any], kernel: str = "mine", **more: str
 ) -> Feature:
     """A feature that every interface has. `more` holds options that have the same name in all of them."""
     file = f"{folder}/operation.py"
-    arguments = [command, f"--load={file}", f"--kernel={kernel}", f"--out={folder}/rows"]
+    arguments = [command, f"--backend={backend}", f"--load={file}", f"--kernel={kernel}", f"--out={folder}/rows"]
     arguments += [f"--set={key}={str(value).lower()}" for key, value in sizes.items()]
     arguments += [f"--{key}={value}" for key, value in more.items()]
 
-    fields = {"load": [file], "kernels": [kernel], "set": {key: [value] for key, value in sizes.items()}}
+    fields = {
+        "backend": backend,
+        "load": [file],
+        "kernels": [kernel],
+        "set": {key: [value] for key, value in sizes.items()},
+    }
     if command == "tune":
         script = f"kernelmark.tune(kernelmark.Request(**{fields}), **{more})"
     else:
@@ -77,15 +83,15 @@ def requested(
 
 
 def features(backend: str, folder: str, sizes: dict[str, int]) -> Iterator[Feature]:
-    closures = CLOSURES.format(**sizes)
+    closures, request = CLOSURES.format(**sizes), partial(requested, backend, folder)
     yield Feature("check", closures + "kernelmark.check(jit(right), reference=rmsnorm, args=args)", None)
     yield Feature("compare", closures + "kernelmark.compare({'a': jit(rmsnorm), 'b': jit(right)}, args=args)", None)
-    yield requested("run", "run", folder, sizes)
-    yield requested("run, a wrong kernel", "run", folder, sizes, kernel="wrong")
+    yield request("run", "run", sizes)
+    yield request("run, a wrong kernel", "run", sizes, kernel="wrong")
     if backend != "numpy":
-        yield requested("run, backward", "run", folder, sizes | {"backward": True})
-    yield requested("tune and export", "tune", folder, sizes, export=f"{folder}/picks.py")
-    _, _, arguments, _ = requested("ab", "ab", folder, sizes, before=sys.executable, after=sys.executable)
+        yield request("run, backward", "run", sizes | {"backward": True})
+    yield request("tune and export", "tune", sizes, export=f"{folder}/picks.py")
+    _, _, arguments, _ = request("ab", "ab", sizes, before=sys.executable, after=sys.executable)
     yield Feature("ab", None, arguments)
 
 
