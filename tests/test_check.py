@@ -108,7 +108,8 @@ def test_every_output_is_judged_with_its_own_shape_and_dtype():
         def kernel(x, options):
             found = reference(x, options)
             parts = {"flags": found["rest"][0], "scaled": found["rest"][1], "total": found["total"]}
-            return tuple((parts | {name: change(parts[name])}).values())
+            parts[name] = change(parts[name])
+            return {"total": parts["total"], "rest": (parts["flags"], parts["scaled"])}
 
         return kernel
 
@@ -364,3 +365,29 @@ def test_new_outputs_are_still_poisoned():
     outputs = []
     check(lambda x: outputs.append(softmax(x)) or outputs[-1], reference=softmax, args=(normal(4, 8),))
     assert all(np.isnan(output).all() for output in outputs)
+
+
+def moments(x):
+    return {"mean": x.mean(-1), "spread": {"std": x.std(-1)}}
+
+
+def test_a_dict_may_have_its_keys_in_any_order_and_leave_out_those_that_hold_nothing():
+    def reordered(x):
+        return {"spread": {"std": x.std(-1)}, "extra": None, "mean": x.mean(-1)}
+
+    check(reordered, reference=moments, args=(normal(8, 30),))
+    assert "relative error" in problem(lambda x: reordered(2 * x), moments, normal(8, 30))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "named"),
+    [
+        (lambda x: {"average": x.mean(-1), "spread": {"std": x.std(-1)}}, "the keys 'average', 'spread', 'std'"),
+        (lambda x: {"mean": x.mean(-1), "spread": {"var": x.std(-1)}}, "the keys 'mean', 'spread', 'var'"),
+        (lambda x: (x.mean(-1), x.std(-1)), "it returns no dict"),
+    ],
+)
+def test_the_right_values_under_other_keys_fail(kernel, named):
+    message = problem(kernel, moments, normal(8, 30))
+    assert named in message
+    assert "the reference a dict with the keys 'mean', 'spread', 'std'" in message

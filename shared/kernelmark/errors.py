@@ -17,6 +17,10 @@ class Unsupported(Exception):
     """Raised by a kernel to decline a case or a configuration. The text becomes the row's message."""
 
 
+class WrongStructure(Exception):
+    """A kernel's result is not arranged as the reference's is, so the kernel is `wrong` whatever its values."""
+
+
 class Unjudgeable(Exception):
     """A case's reference has failed, so no kernel can be checked on it. Its cause is what the reference raised."""
 

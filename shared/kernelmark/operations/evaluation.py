@@ -13,7 +13,7 @@ from kernelmark.backend import Array, Binder, Call
 from kernelmark.backends.reference import ReferenceBackend
 from kernelmark.errors import Unjudgeable, Unsupported
 from kernelmark.measure.parity import Output
-from kernelmark.operations.nesting import leaves
+from kernelmark.operations.nesting import keys, leaves
 from kernelmark.operations.operation import Operation, Signature, forward_binder
 from kernelmark.registry import Plan
 from kernelmark.workloads.precision import is_float
@@ -68,7 +68,8 @@ def find_signature(operation: Operation, tensors: Sequence[Tensor]) -> Signature
     found = leaves(result)
     if not found and not in_place:
         raise Unjudgeable("error", "the reference returns nothing and changes no input; return its result")
-    return Signature(single=len(found) == 1 and found[0] is result, in_place=tuple(in_place))
+    single = len(found) == 1 and found[0] is result
+    return Signature(single=single, keys=tuple(keys(result)), in_place=tuple(in_place))
 
 
 def find_weights(operation: Operation, tensors: Sequence[Tensor]) -> dict[str, Array]:

@@ -13,6 +13,16 @@ def leaves(value: Any) -> list[Any]:
     return [] if value is None else [value]
 
 
+def keys(value: Any) -> list[str]:
+    """The keys of every dict that lead to a leaf, in the order of `leaves`."""
+    if isinstance(value, Mapping):
+        filled = [key for key in sorted(value, key=str) if leaves(value[key])]
+        return [name for key in filled for name in (str(key), *keys(value[key]))]
+    if isinstance(value, tuple | list):
+        return [name for item in value for name in keys(item)]
+    return []
+
+
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     """The same containers, with each leaf replaced. Other kinds of container, such as a shape, count as leaves."""
     if type(value) is dict:

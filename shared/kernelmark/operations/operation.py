@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from kernelmark.backend import Array, Binder, Call
 from kernelmark.backends.reference import ReferenceBackend
-from kernelmark.operations.nesting import leaves
+from kernelmark.errors import WrongStructure
+from kernelmark.operations.nesting import keys, leaves
 from kernelmark.registry import Plan
 
 Seed = tuple[int, int]  # the case's, and the draw's number
@@ -53,7 +54,18 @@ class Signature:
     """What one call of the reference has shown about its results."""
 
     single: bool = False  # whether it returns just one array
+    keys: tuple[str, ...] = ()  # of the dicts that it returns
     in_place: tuple[int, ...] = ()  # the arguments that it changes, which count as further outputs
+
+    def require_keys(self, result: Any) -> None:
+        """Outputs are matched by position once they are flat, so one under another name would pass."""
+        found = keys(result)
+        if tuple(found) != self.keys:
+            raise WrongStructure(f"it returns {_in_words(found)}, and the reference {_in_words(self.keys)}")
+
+
+def _in_words(names: Sequence[str]) -> str:
+    return f"a dict with the keys {', '.join(map(repr, names))}" if names else "no dict"
 
 
 def forward_binder(operation: Operation, signature: Signature, plan: Plan) -> Binder:
@@ -64,10 +76,16 @@ def forward_binder(operation: Operation, signature: Signature, plan: Plan) -> Bi
         if signature.single and not signature.in_place:
             return call  # nothing of ours is timed
         changed = [arrays[position] for position in signature.in_place]
+        is_first_call = True
 
         def flattened() -> tuple[Array, ...]:
+            nonlocal is_first_call
+            result = call()
+            if is_first_call:  # later ones are timed
+                signature.require_keys(result)
+                is_first_call = False
             # To return an argument that was changed in place is the same as to return nothing.
-            returned = [leaf for leaf in leaves(call()) if not any(leaf is array for array in changed)]
+            returned = [leaf for leaf in leaves(result) if not any(leaf is array for array in changed)]
             return (*returned, *changed)
 
         return flattened

@@ -5,7 +5,7 @@ from time import perf_counter
 from typing import Any
 
 from kernelmark.backend import Backend
-from kernelmark.errors import Unjudgeable, Unsupported, UsageError
+from kernelmark.errors import Unjudgeable, Unsupported, UsageError, WrongStructure
 from kernelmark.measure.diagnosis import Diagnosis
 from kernelmark.run import wire
 from kernelmark.run.marker import NOBODY
@@ -55,6 +55,8 @@ def _failure(server: Server, command: str, error: Exception) -> Reply:
     slot = server.marker.slot
     if isinstance(error, Unsupported):
         return Reply(fault=Fault("unsupported", str(error), slot, certain=True))
+    if isinstance(error, WrongStructure):
+        return Reply(fault=Fault("wrong", str(error), slot, certain=True))
     fault = Fault("error", user_code.describe(error), slot, diagnosis=Diagnosis(stack=stacks.of_exception(error)))
     if server.backend.is_out_of_memory(error):
         return Reply(fault=replace(fault, status="oom", certain=not server.has_case))

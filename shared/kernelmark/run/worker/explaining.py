@@ -37,7 +37,7 @@ def explain(active: ActiveCase, slot: Slot, save_to: str | None) -> Diagnosis:
         judging.changed_input(active, slot)  # which sampling may have found
     failure, call = kernel.history.failure, kernel.history.first_failed_call
     if failure is None:
-        return Diagnosis(lines=["Every value that was checked is right."])
+        return Diagnosis(lines=["No value was found to be wrong."])
 
     context = Context(
         dtype=active.case.dtype,
