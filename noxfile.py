@@ -184,6 +184,7 @@ def bench(session: nox.Session) -> None:
     """Measure Kernelmark itself: all of benchmarks/, or the one named after `--`, with its options."""
     name, *options = session.posargs or [""]
     install(session, CORE, *{"search": ["optuna", "kernel-tuner"], "faults": ["torch"], "": ["torch"]}.get(name, []))
-    everything = ["verdicts", "ab", "gate", "checking", "harness", "faults", "kernels", "overhead", "report", "export"]
-    for benchmark in [name] if name else everything:
+    of_the_checks = ["verdicts", "ab", "gate", "faults"]
+    of_speed = ["checking", "harness", "overhead", "features", "report", "export", "kernels", "sizes"]
+    for benchmark in [name] if name else [*of_the_checks, *of_speed]:
         session.run("python", "-m", f"benchmarks.{benchmark}", *options)

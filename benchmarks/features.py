@@ -50,7 +50,7 @@ from operation import array, jit, right, rmsnorm
 rng = numpy.random.default_rng(0)
 args = [array(rng.standard_normal(shape, "float32")) for shape in (({rows}, {cols}), {cols})]
 """
-SIZES = {"small": {"rows": 48, "cols": 640}, "large": {"rows": 6000, "cols": 5120}}
+SIZES = {"small": {"rows": 48, "cols": 640}, "large": {"rows": 4000, "cols": 3072}}
 
 
 class Feature(NamedTuple):
