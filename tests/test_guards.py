@@ -86,6 +86,16 @@ def test_ab_stops_only_at_its_looks_and_only_with_a_verdict(machine):
     assert (unclear.verdict, len(unclear.process_samples)) == ("inconclusive", ab_case.LOOKS[-1])
 
 
+@pytest.mark.parametrize(("set_up_s", "sampled_s"), [(0, 0.12), (2, 0.5), (60, 1.0)])
+def test_ab_samples_for_longer_where_a_pair_of_processes_costs_more(machine, set_up_s, sampled_s):
+    def slow_to_set_up(case):
+        machine.work(ms=1000 * set_up_s)
+        return machine.steady(ms=10)(case)
+
+    _, after, _ = run_ab(machine, slow_to_set_up, slow_to_set_up, processes=2)
+    assert sum(after.samples_ns) / 2 / 1e9 == pytest.approx(sampled_s, abs=0.06)
+
+
 def test_ab_pauses_the_idle_side(machine):
     *_, workers = run_ab(machine, machine.steady(ms=20), machine.steady(ms=20), processes=2)
     assert len(workers) == 4

@@ -5,12 +5,18 @@ from contextlib import contextmanager
 from math import ceil
 from random import Random
 
-from kernelmark.measure.sampling import ALLOCATIONS, Series, recover, take_rounds, warm_up
+from kernelmark.measure.sampling import ALLOCATIONS, BUDGET_S, Series, recover, take_rounds, warm_up
 from kernelmark.run.control.group import Group
 from kernelmark.run.protocol import Slot
 
 _TURN_S = 0.004  # for each kernel
-_SAMPLING_S = 0.12  # for each kernel and side
+_SHORTEST_SAMPLING_S = 0.12  # for each kernel and side
+_SAMPLING_SHARE = 0.2  # of the time that a worker took to prepare the case and to check its kernels
+
+
+def sampling_time(preparation_s: float, kernels: int) -> float:
+    """Seconds for each kernel and side. The more a further pair of processes would cost, the more this one samples."""
+    return min(max(_SAMPLING_SHARE * preparation_s / kernels, _SHORTEST_SAMPLING_S), BUDGET_S)
 
 
 @contextmanager
@@ -33,6 +39,7 @@ def _one_turn_each(groups: Sequence[Group], rng: Random) -> Iterator[Group]:
 
 
 def taking_turns(groups: Sequence[Group], rng: Random) -> list[dict[Slot, Series]]:
+    sampling_s = min(sampling_time(group.seconds_on_case(), len(group.kernels)) for group in groups)
     samples: dict[Group, dict[Slot, Series]] = {}
     with _all_paused(groups):
         for group in _one_turn_each(groups, rng):
@@ -40,7 +47,7 @@ def taking_turns(groups: Sequence[Group], rng: Random) -> list[dict[Slot, Series
 
         slowest_s = max(series.cost_s for own in samples.values() for series in own.values())
         rounds = ceil(_TURN_S / slowest_s)
-        turns = ceil(_SAMPLING_S / ALLOCATIONS / (rounds * slowest_s))
+        turns = ceil(sampling_s / ALLOCATIONS / (rounds * slowest_s))
         for allocation in range(ALLOCATIONS):
             for turn in range(turns):
                 for group in _one_turn_each(groups, rng):
@@ -48,7 +55,7 @@ def taking_turns(groups: Sequence[Group], rng: Random) -> list[dict[Slot, Series
                         start = group.clock()
                         group.reallocate()
                         recover(group, samples[group], group.clock() - start, rng)
-                    elif slowest_s < _SAMPLING_S:  # its threads were asleep, and the caches are the other side's
+                    elif slowest_s < _SHORTEST_SAMPLING_S:  # its threads slept, and the caches are the other side's
                         take_rounds(group, samples[group], 1, rng, keep=False)
                     take_rounds(group, samples[group], rounds, rng)
     return [samples[group] for group in groups]

@@ -40,6 +40,7 @@ class Group:
         self._commands = self.connection.commands
         self._case: Case | None = None
         self._warm_state: DeviceState | None = None
+        self._start_s = self.clock()
 
     @property
     def standing(self) -> list[Slot]:
@@ -139,6 +140,9 @@ class Group:
 
     def clock(self) -> float:
         return self.connection.seconds
+
+    def seconds_on_case(self) -> float:
+        return self.clock() - self._start_s
 
     def keep_samples(self, samples: dict[Slot, Series]) -> None:
         with self._charging_faults():
