@@ -195,6 +195,9 @@ class Backend(ABC):
             if state.get(name) is not None and switch.read() != state[name]:
                 switch.write(state[name])
 
+    def start_threads(self) -> None:  # noqa: B027
+        """Start any pool that the framework would start on first use, whose threads would pass for a kernel's."""
+
     def admit(self, case: Case) -> None:  # noqa: B027
         """Raise `Unsupported` or `MemoryError` for a case that no kernel could run on this device."""
 

@@ -1,5 +1,9 @@
 """torch's side of the guards against one kernel's state, stray reads and lazy results."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
@@ -105,3 +109,22 @@ def wrapped(x):
 )
 def test_only_a_subclass_that_computes_when_read_is_refused(backend, active_case, call, right):
     assert (checked(active_case(backend, SMALL), 0, lambda case: call).parity.problem is None) == right
+
+
+FIRST_USE_OF_TORCH = """
+import numpy, torch, kernelmark
+from kernelmark.backends.threads import KernelThreads
+
+seen, alive = set(), KernelThreads.alive
+KernelThreads.alive = lambda self: seen.update(alive(self)) or alive(self)
+x = torch.from_numpy(numpy.random.default_rng(0).standard_normal((400, 400), "float32"))
+kernelmark.compare({"product": lambda x: 2 * x, "sum": lambda x: x + x}, args=(x,))
+print(len(seen), "threads of the kernels")
+"""
+
+
+def test_torchs_own_pool_is_not_taken_for_a_kernels_threads():
+    """If it were, every sample would wait for it to rest, and a verdict would take ten times as long."""
+    environment = os.environ | {"OMP_NUM_THREADS": "2"}
+    printed = subprocess.check_output([sys.executable, "-c", FIRST_USE_OF_TORCH], env=environment, text=True)
+    assert printed == "0 threads of the kernels\n"

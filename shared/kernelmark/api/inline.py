@@ -13,7 +13,6 @@ from kernelmark.run.marker import Marker
 from kernelmark.run.plan.candidate import Candidate
 from kernelmark.run.protocol import Peaks, UserFiles, WorkerInfo
 from kernelmark.run.request import Request
-from kernelmark.run.worker.active_case import Lingering
 from kernelmark.run.worker.registering import Offer
 from kernelmark.run.worker.server import Server
 from kernelmark.workloads import Case
@@ -33,7 +32,7 @@ class _InlineServer(Server):
 
     def open(self, ecosystem: Ecosystem, settings: Settings, files: UserFiles, host_memory: int) -> WorkerInfo:
         self.backend.host_memory = host_memory
-        self._lingering = Lingering()
+        self._watch_new_threads()
         return self.describe()
 
     def peaks(self) -> Peaks:

@@ -24,6 +24,7 @@ from kernelmark.workloads.projection import ON_DEVICE, ON_HOST, Projection
 from kernelmark.workloads.tensor import Tensor
 
 _POISON_FOR_INTEGERS = 113  # it fits in each of their types
+_VALUES_FILLED_IN_PARALLEL = 2**17
 _MOST_RECOMPILES = 256  # of one function on one case, as when it is tuned
 
 
@@ -130,6 +131,9 @@ class Torch(ReferenceBackend):
     @classmethod
     def switches(cls) -> Mapping[str, Switch]:
         return switches()
+
+    def start_threads(self) -> None:
+        torch.ones(_VALUES_FILLED_IN_PARALLEL, device="cpu")
 
     def admit(self, case: Case) -> None:
         """Compiled code starts afresh, or it would be generalised over the shapes of earlier cases."""

@@ -69,7 +69,7 @@ class Server:
         self.backend.host_memory = host_memory
         for module in ecosystem.kernels:
             import_module(module)
-        self._lingering = Lingering()  # now that the framework has started its own threads
+        self._watch_new_threads()
         self.user_code = UserCode(files, frameworks=["numpy", *self.backend.device.versions])
         self.offer = Offer(self.backend, ecosystem.name, workloads_of(ecosystem), KERNELS.values())
         with self.marker.running(USER_FILE):
@@ -77,6 +77,11 @@ class Server:
         if files.sources:
             self.marker.on_kernel = self._enter
         return self.describe()
+
+    def _watch_new_threads(self) -> None:
+        """From now on, a thread that starts is a kernel's."""
+        self.backend.start_threads()
+        self._lingering = Lingering()
 
     def _enter(self, slot: Slot) -> None:
         """Let the code that is about to run find its own file's neighbours."""
