@@ -1,5 +1,6 @@
 """The steps of a kernel's checks in the worker, each with a kernel that only that step tells apart."""
 
+import runpy
 from contextlib import nullcontext
 from itertools import chain, count, repeat
 
@@ -13,6 +14,7 @@ from kernelmark.backends.numpy.device import NumPy
 from kernelmark.registry import Kernel
 from kernelmark.run.marker import Marker
 from kernelmark.run.protocol import Fault
+from kernelmark.run.worker import checking
 from kernelmark.run.worker.active_case import ActiveCase
 from kernelmark.run.worker.checking import check_new_inputs, first_check
 from kernelmark.run.worker.repeating import check_after_timing, check_before_timing
@@ -278,3 +280,23 @@ def test_poisoning_has_ended_before_the_next_call_starts(machine, monkeypatch):
         return machine.gram(x)
 
     check_before_timing(checked(call)[0], 0, budget_s=0.03)
+
+
+def test_the_first_new_inputs_in_a_process_are_none_that_a_kernel_has_seen():
+    as_in_a_new_process = runpy.run_path(checking.__file__)
+    seen = []
+    active, _ = checked(lambda x: seen.append(x.tobytes()) or gram(x))
+    check_before_timing(active, 0, budget_s=60)
+    for _ in range(2):
+        earlier = set(seen)
+        as_in_a_new_process["check_new_inputs"](active, 0, None)
+        assert seen[-1] not in earlier
+
+
+def test_only_a_kernel_that_binds_is_told_to_declare_its_copies():
+    goes_wrong = []
+    active, _ = checked(lambda x: gram(x) * (2 if goes_wrong else 1))
+    goes_wrong.append(True)
+    with pytest.raises(Fault, match="on new inputs") as caught:
+        check_new_inputs(active, 0, None)
+    assert "copies" not in caught.value.message
