@@ -382,12 +382,19 @@ def test_a_dict_may_have_its_keys_in_any_order_and_leave_out_those_that_hold_not
 @pytest.mark.parametrize(
     ("kernel", "named"),
     [
-        (lambda x: {"average": x.mean(-1), "spread": {"std": x.std(-1)}}, "the keys 'average', 'spread', 'std'"),
-        (lambda x: {"mean": x.mean(-1), "spread": {"var": x.std(-1)}}, "the keys 'mean', 'spread', 'var'"),
+        (lambda x: {"average": x.mean(-1), "spread": {"std": x.std(-1)}}, "the keys 'average', 'spread.std'"),
+        (lambda x: {"mean": x.mean(-1), "spread": {"var": x.std(-1)}}, "the keys 'mean', 'spread.var'"),
         (lambda x: (x.mean(-1), x.std(-1)), "it returns no dict"),
     ],
 )
 def test_the_right_values_under_other_keys_fail(kernel, named):
     message = problem(kernel, moments, normal(8, 30))
     assert named in message
-    assert "the reference a dict with the keys 'mean', 'spread', 'std'" in message
+    assert "the reference a dict with the keys 'mean', 'spread.std'" in message
+
+
+def test_the_same_keys_at_another_depth_fail():
+    def reference(x):
+        return {"a": {"b": 2 * x}, "c": x + 1}
+
+    assert "'a.b', 'a.c'" in problem(lambda x: {"a": {"b": 2 * x, "c": x + 1}}, reference, normal(8, 30))

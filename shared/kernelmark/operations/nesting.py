@@ -13,14 +13,13 @@ def leaves(value: Any) -> list[Any]:
     return [] if value is None else [value]
 
 
-def keys(value: Any) -> list[str]:
-    """The keys of every dict that lead to a leaf, in the order of `leaves`."""
+def keys(value: Any, path: tuple[str, ...] = ()) -> list[str]:
+    """The name of each leaf that lies in a dict, such as `outer.inner`, in the order of `leaves`."""
     if isinstance(value, Mapping):
-        filled = [key for key in sorted(value, key=str) if leaves(value[key])]
-        return [name for key in filled for name in (str(key), *keys(value[key]))]
+        return [name for key in sorted(value, key=str) for name in keys(value[key], (*path, str(key)))]
     if isinstance(value, tuple | list):
-        return [name for item in value for name in keys(item)]
-    return []
+        return [name for item in value for name in keys(item, path)]
+    return [".".join(path)] if path and value is not None else []
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
